@@ -1,0 +1,165 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/sha256"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// The control plane's go.mod and go.sum. Under their usual names they would make this folder a
+// module of its own.
+var (
+	//go:embed controlplane.mod
+	moduleFile []byte
+	//go:embed controlplane.sum
+	moduleSums []byte
+)
+
+// kubernetesVersion is the version that moduleFile pins.
+var kubernetesVersion = version.MustParseSemantic(
+	string(regexp.MustCompile(`k8s\.io/kubernetes (v\S+)`).FindSubmatch(moduleFile)[1]))
+
+// programs are the tools of moduleFile, in the order of building.
+var programs = []struct{ name, importPath string }{
+	{"etcd", "go.etcd.io/etcd/server/v3"},
+	{"kube-apiserver", "k8s.io/kubernetes/cmd/kube-apiserver"},
+	{"kubectl", "k8s.io/kubernetes/cmd/kubectl"},
+}
+
+// heartbeat is how often a long step of the build says that it is still going.
+const heartbeat = 30 * time.Second
+
+// linkerFlags stamp the version, from which kube-apiserver decides which features are on.
+func linkerFlags() string {
+	return fmt.Sprintf("-s -w -X %[1]s.gitVersion=v%[2]s -X %[1]s.gitMajor=%[3]d -X %[1]s.gitMinor=%[4]d",
+		"k8s.io/component-base/version", kubernetesVersion, kubernetesVersion.Major(), kubernetesVersion.Minor())
+}
+
+// buildName names the build's folder after everything that decides its contents.
+func buildName() string {
+	digest := sha256.Sum256(slices.Concat(moduleFile, moduleSums, []byte(linkerFlags())))
+	return fmt.Sprintf("controlplane-v%s-%s-%s-%x", kubernetesVersion, runtime.GOOS, runtime.GOARCH, digest[:6])
+}
+
+// buildOnce builds the programs into dir, unless another caller does so first.
+// dir appears whole or not at all.
+func buildOnce(ctx context.Context, dir string, progress io.Writer) error {
+	if _, err := exec.LookPath("go"); err != nil {
+		return fmt.Errorf("there is no go command on PATH: install Go, or set %s to a folder with etcd, kube-apiserver and kubectl", assetsVariable)
+	}
+	if err := os.MkdirAll(filepath.Dir(dir), 0o750); err != nil {
+		return err
+	}
+	lock, err := lockFile(ctx, dir+".lock", progress)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if _, err := binariesIn(dir); err == nil {
+		return nil
+	}
+
+	// The lock makes a fixed name safe, and a fixed name lets us clear away a killed build.
+	workDir := dir + ".partial"
+	if err := errors.Join(os.RemoveAll(workDir), os.RemoveAll(dir)); err != nil {
+		return err
+	}
+	defer os.RemoveAll(workDir)
+
+	fmt.Fprintf(progress, "Building etcd, kube-apiserver and kubectl (Kubernetes v%s) into %s\n", kubernetesVersion, dir)
+	fmt.Fprintln(progress, "This happens once, and takes about 8 minutes on two cores. An interrupted build resumes where it stopped.")
+	if err := build(ctx, workDir, progress); err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(workDir, "bin"), dir)
+}
+
+// lockFile takes an exclusive lock, which lasts until the file is closed or this process dies.
+func lockFile(ctx context.Context, path string, progress io.Writer) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	announce := sync.OnceFunc(func() {
+		fmt.Fprintln(progress, "Waiting for another process that is building the control plane.")
+	})
+	err = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			announce()
+			return false, nil
+		}
+		return err == nil, err
+	})
+	if err != nil {
+		file.Close()
+		return nil, fmt.Errorf("locking %s: %w", path, err)
+	}
+	return file, nil
+}
+
+// build leaves the programs in workDir/bin.
+func build(ctx context.Context, workDir string, progress io.Writer) error {
+	err := errors.Join(
+		os.MkdirAll(filepath.Join(workDir, "tmp"), 0o750),
+		os.WriteFile(filepath.Join(workDir, "go.mod"), moduleFile, 0o600),
+		os.WriteFile(filepath.Join(workDir, "go.sum"), moduleSums, 0o600),
+	)
+	if err != nil {
+		return err
+	}
+	began := time.Now()
+	for i, program := range programs {
+		fmt.Fprintf(progress, "  [%d/%d] downloading and compiling %s\n", i+1, len(programs), program.name)
+
+		// Flags given here win over the user's GOFLAGS. The rest of the environment is kept, for
+		// the sake of the user's module proxy and build cache.
+		cmd := exec.Command("go", "build", "-mod=readonly", "-buildvcs=false", "-ldflags="+linkerFlags(),
+			"-o", filepath.Join("bin", program.name), program.importPath)
+		cmd.Dir = workDir
+		cmd.Env = append(cmd.Environ(), "GOWORK=off", "GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH,
+			"GOTMPDIR="+filepath.Join(workDir, "tmp"))
+		compiler, err := startProcess(cmd, filepath.Join(workDir, program.name+".log"))
+		if err != nil {
+			return err
+		}
+		if err := awaitCompiler(ctx, compiler, began, progress); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(progress, "Built the control plane in %s.\n", time.Since(began).Round(time.Second))
+	return nil
+}
+
+func awaitCompiler(ctx context.Context, compiler *process, began time.Time, progress io.Writer) error {
+	ticker := time.NewTicker(heartbeat)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-compiler.exited:
+			if !compiler.cmd.ProcessState.Success() {
+				return compiler.exitError()
+			}
+			return nil
+		case <-ticker.C:
+			fmt.Fprintf(progress, "        still going, %s so far\n", time.Since(began).Round(time.Second))
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), compiler.kill())
+		}
+	}
+}
