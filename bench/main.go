@@ -1,0 +1,118 @@
+// Bench gives the same work to kube-apiserver and to kubefan, each in its own
+// process, and prints what it cost them. It needs Linux, for procfs.
+//
+//	go run ./bench [-run REGEXP] [-profile DIR] [-scale FRACTION]
+//
+// Every scenario checks what its clients received, and fails rather than report
+// a figure for work that was not done. A failure sets the exit status; a missed
+// target does not.
+//
+// To add a scenario, write a file with one function and list it in scenarios.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// A scenario is one kind of work. It stops every server that it starts.
+type scenario struct {
+	name string
+	run  func(context.Context, *rig) (result, error)
+}
+
+// Scenarios with as many pods stand together, so that pods are created once.
+var scenarios = []scenario{
+	{"informers", informerStorm},
+	{"label-watches", labelWatches},
+	{"fan-out", fanOut},
+	{"list-json", lists(format{encoding: jsonEncoding}, atLeast(8))},
+	{"list-json-gzip", lists(format{encoding: jsonEncoding, gzip: true}, target{})},
+	{"list-protobuf", lists(format{encoding: protobufEncoding}, atLeast(4))},
+	{"list-protobuf-gzip", lists(format{encoding: protobufEncoding, gzip: true}, target{})},
+	{"idle-watches", idleWatches},
+	{"revoke-1k", revocation(1000, atMost(2))},
+	{"revoke-20k", revocation(20000, target{})},
+	{"large-mirror", largeMirror},
+}
+
+// scenarioTimeout ends a scenario that waits for something that never comes.
+const scenarioTimeout = 5 * time.Minute
+
+type options struct {
+	run        *regexp.Regexp
+	profileDir string
+	scale      float64
+}
+
+func main() {
+	opts := options{run: regexp.MustCompile("")}
+	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	flags.Func("run", "run only the scenarios whose names match `regexp`", func(s string) (err error) {
+		opts.run, err = regexp.Compile(s)
+		return err
+	})
+	flags.StringVar(&opts.profileDir, "profile", "", "save the gateway's CPU and heap profiles in `dir`; profiling adds to its figures")
+	flags.Float64Var(&opts.scale, "scale", 1, "do this `fraction` of the work, to check that a scenario runs")
+	_ = flags.Parse(os.Args[1:]) // exits on error
+
+	// The clients share the machine with the servers: spend memory to spare CPU.
+	debug.SetGCPercent(400)
+
+	if err := run(opts); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(opts options) (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	defer stop()
+
+	if opts.scale <= 0 {
+		return errors.New("-scale must be above 0")
+	}
+	chosen, err := choose(opts.run)
+	if err != nil {
+		return err
+	}
+	r, err := newRig(ctx, opts)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.close()) }()
+
+	var outcomes []outcome
+	for _, s := range chosen {
+		if ctx.Err() != nil {
+			break
+		}
+		o := r.runScenario(ctx, s)
+		if o.err != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", s.name, o.err))
+		}
+		outcomes = append(outcomes, o)
+	}
+	return errors.Join(err, writeReport(os.Stdout, r.conditions(), outcomes))
+}
+
+func choose(pattern *regexp.Regexp) ([]scenario, error) {
+	var names []string
+	chosen := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool {
+		names = append(names, s.name)
+		return !pattern.MatchString(s.name)
+	})
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("-run %q matches none of %v", pattern, names)
+	}
+	return chosen, nil
+}
