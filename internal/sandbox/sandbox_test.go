@@ -44,6 +44,11 @@ func TestSandbox(t *testing.T) {
 	}
 }
 
+func TestProcessThatDiesAtStartIsQuoted(t *testing.T) {
+	_, err := Start(t.Context(), Options{APIServerArgs: []string{"--no-such-flag"}})
+	wantOneLine(t, err, "kube-apiserver ended", "unknown flag: --no-such-flag")
+}
+
 func testEachCredentialNamesItsUser(t *testing.T, s *Sandbox) {
 	certificate, err := s.CertificateUser("ann", "team")
 	check(t, err)
