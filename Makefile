@@ -1,0 +1,43 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+
+# Narrows test and lint, as in: make test PACKAGES=./internal/mirror
+PACKAGES ?= ./...
+
+.DEFAULT_GOAL := help
+
+.PHONY: help
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+.PHONY: build
+build: ## Build bin/kubefan
+	go build -o bin/kubefan ./cmd/kubefan
+
+.PHONY: demo
+demo: build ## Run the gateway in front of a local, changing cluster
+	@bin/kubefan demo
+
+.PHONY: test
+test: control-plane ## Run every test with the race detector
+	go test -race -timeout 20m $(PACKAGES)
+
+.PHONY: lint
+lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint
+	@unformatted=$$(gofmt -l $(PACKAGES:/...=)) || exit 1; \
+	if [ -n "$$unformatted" ]; then echo "Run: gofmt -w" $$unformatted >&2; exit 1; fi
+	go vet $(PACKAGES)
+	$(GOLANGCI_LINT) run $(PACKAGES)
+
+.PHONY: bench
+bench: control-plane ## Measure kubefan against kube-apiserver
+	go run ./bench
+
+# A step of its own, so that a cold build does not count against go test's timeout.
+.PHONY: control-plane
+control-plane: ## Build etcd, kube-apiserver and kubectl once, and print their folder
+	@go run ./internal/sandbox/prebuild
+
+# Installed by version, so that its dependencies stay out of go.mod.
+$(GOLANGCI_LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
