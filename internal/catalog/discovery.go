@@ -1,0 +1,148 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/selector"
+)
+
+const (
+	discoveryInterval = time.Minute
+	discoveryPause    = 500 * time.Millisecond // at least, between two readings
+
+	// kube-apiserver puts this label on the APIServices that it registers:
+	// "onstart" for its own groups and "true" for those of definitions.
+	managedLabel = "kube-aggregator.kubernetes.io/automanaged"
+)
+
+func serviceName(gv schema.GroupVersion) string { return gv.Version + "." + gv.Group }
+
+func (c *Catalog) setService(service *unstructured.Unstructured) {
+	origin := Custom
+	if remote, _, _ := unstructured.NestedFieldNoCopy(service.Object, "spec", "service"); remote != nil {
+		origin = Aggregated
+	} else if service.GetLabels()[managedLabel] == "onstart" {
+		origin = BuiltIn
+	}
+	c.changeServices(func() { c.services[service.GetName()] = origin })
+}
+
+func (c *Catalog) deleteService(name cache.ObjectName) {
+	c.changeServices(func() { delete(c.services, name.Name) })
+}
+
+func (c *Catalog) changeServices(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	c.announce()
+	select {
+	case c.rediscover <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Catalog) keepDiscovering(ctx context.Context) {
+	start := sync.OnceFunc(func() { close(c.started) })
+	for {
+		next := discoveryInterval
+		if err := c.discover(ctx); err != nil {
+			klog.FromContext(ctx).V(2).Info("Discovery failed", "err", err)
+			next = 0
+		} else {
+			start()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(discoveryPause):
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.rediscover:
+		case <-time.After(next):
+		}
+	}
+}
+
+func (c *Catalog) discover(ctx context.Context) error {
+	_, lists, err := c.discovery.ServerGroupsAndResourcesWithContext(ctx)
+	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
+	if err != nil && !partial {
+		return err
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found := map[schema.GroupVersionResource]*Resource{}
+	for _, list := range lists {
+		gv, err := schema.ParseGroupVersion(list.GroupVersion)
+		if err != nil {
+			return err
+		}
+		origin := c.originOf(gv)
+		for _, api := range list.APIResources {
+			if strings.Contains(api.Name, "/") || origin == Custom {
+				continue
+			}
+			r := discoveredResource(gv, api, origin)
+			if old := c.discovered[r.GroupVersionResource]; old != nil && old.definition == r.definition {
+				r = old
+			}
+			found[r.GroupVersionResource] = r
+		}
+	}
+	for gvr, old := range c.discovered {
+		// A server that is starting or failing lists less than it serves. If a
+		// built-in resource has really been retired, reading it will say so.
+		_, unknown := failed[gvr.GroupVersion()]
+		if found[gvr] == nil && (unknown || old.Origin == BuiltIn) {
+			found[gvr] = old
+		}
+	}
+	c.discovered = found
+	c.announce()
+	return nil
+}
+
+// originOf asks the group's APIService. Where that cannot be read, only the
+// groups that this build knows count as built in.
+func (c *Catalog) originOf(gv schema.GroupVersion) Origin {
+	if origin, ok := c.services[serviceName(gv)]; ok {
+		return origin
+	}
+	if scheme.Scheme.IsVersionRegistered(gv) || gv == Definitions.GroupVersion() || gv == APIServices.GroupVersion() {
+		return BuiltIn
+	}
+	return Aggregated
+}
+
+func discoveredResource(gv schema.GroupVersion, api metav1.APIResource, origin Origin) *Resource {
+	r := &Resource{
+		GroupVersionResource: gv.WithResource(api.Name),
+		Origin:               origin,
+		Kind:                 api.Kind,
+		ListKind:             api.Kind + "List",
+		Namespaced:           api.Namespaced,
+		Verbs:                api.Verbs,
+		Schema:               selector.MetadataOnly,
+		definition:           fmt.Sprint(origin, api.Kind, api.Namespaced, api.Verbs),
+	}
+	if origin == BuiltIn {
+		r.Schema = selector.BuiltIn(r.GroupResource())
+	}
+	return r
+}

@@ -1,0 +1,114 @@
+// Package selector decides which objects a request is about.
+//
+// A Selector joins a namespace, a label selector and a field selector. It
+// matches an object's Attributes exactly as kube-apiserver does, and names the
+// index terms through which its matches can be found.
+package selector
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+// A Selector is an immutable filter over the objects of one resource.
+type Selector struct {
+	scope     string // the namespace of the request, or ""
+	namespace string // scope, or else the namespace that a field pins
+	name      string // the name that a field pins, or ""
+	labels    labels.Requirements
+	fields    []fieldRequirement
+}
+
+type fieldRequirement struct {
+	slot  slot
+	value string
+	equal bool
+	index string // the key of the term that serves it, or ""
+}
+
+// New returns the selector of a request in namespace, or across namespaces if
+// that is empty. A nil label or field selector selects everything. New fails on
+// a field label that the schema does not know.
+func New(schema *Schema, namespace string, label labels.Selector, field fields.Selector) (*Selector, error) {
+	s := &Selector{scope: namespace, namespace: namespace}
+	if label != nil {
+		var selectable bool
+		if s.labels, selectable = label.Requirements(); !selectable {
+			return nil, fmt.Errorf("label selector %T cannot be expressed as requirements", label)
+		}
+	}
+	if field == nil {
+		return s, nil
+	}
+	for _, r := range field.Requirements() {
+		slot, ok := schema.slots[r.Field]
+		if !ok {
+			return nil, fmt.Errorf("field label not supported: %s", r.Field)
+		}
+		requirement := fieldRequirement{slot: slot, value: r.Value, equal: r.Operator != selection.NotEquals}
+		if requirement.equal {
+			requirement.index = schema.indexKey(slot)
+			if slot == nameSlot && s.name == "" {
+				s.name = r.Value
+			}
+			if slot == namespaceSlot && s.namespace == "" {
+				s.namespace = r.Value
+			}
+		}
+		s.fields = append(s.fields, requirement)
+	}
+	return s, nil
+}
+
+// Matches reports whether s selects the object with these attributes.
+func (s *Selector) Matches(a *Attributes) bool {
+	if s.scope != "" && s.scope != a.Namespace {
+		return false
+	}
+	for _, r := range s.fields {
+		if (a.field(r.slot) == r.value) != r.equal {
+			return false
+		}
+	}
+	for i := range s.labels {
+		if !s.labels[i].Matches(&a.Labels) {
+			return false
+		}
+	}
+	return true
+}
+
+// Namespace returns the one namespace that every match is in, or "".
+func (s *Selector) Namespace() string { return s.namespace }
+
+// Name returns the one name that every match has, or "".
+func (s *Selector) Name() string { return s.name }
+
+// Filters reports whether s has any label or field requirement.
+func (s *Selector) Filters() bool { return len(s.labels)+len(s.fields) > 0 }
+
+// Indexes returns the ways in which an index can serve s. Each is a set of
+// terms of which every match carries exactly one. There may be none.
+func (s *Selector) Indexes() [][]Term {
+	var indexes [][]Term
+	for _, r := range s.fields {
+		if r.index != "" {
+			indexes = append(indexes, []Term{{r.index, r.value}})
+		}
+	}
+	for i := range s.labels {
+		r := &s.labels[i]
+		if op := r.Operator(); op != selection.Equals && op != selection.DoubleEquals && op != selection.In {
+			continue
+		}
+		var terms []Term
+		for _, value := range r.Values().List() {
+			terms = append(terms, Term{r.Key(), value})
+		}
+		indexes = append(indexes, terms)
+	}
+	return indexes
+}

@@ -1,0 +1,202 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubefan/kubefan/internal/selector"
+)
+
+// An object in protobuf is the magic and then an envelope, runtime.Unknown, that
+// holds its type and its body. An item of a list is a body alone.
+const magic = "k8s\x00"
+
+// Field numbers, each named for its message and field.
+const (
+	envelopeType            protowire.Number = 1
+	envelopeBody            protowire.Number = 2
+	envelopeContentEncoding protowire.Number = 3
+	envelopeContentType     protowire.Number = 4
+
+	typeAPIVersion protowire.Number = 1
+	typeKind       protowire.Number = 2
+
+	bodyMetadata protowire.Number = 1 // of an object and of a list
+	listItems    protowire.Number = 2
+
+	metadataName      protowire.Number = 1
+	metadataNamespace protowire.Number = 3
+	metadataRV        protowire.Number = 6
+	metadataLabels    protowire.Number = 11
+
+	entryKey   protowire.Number = 1
+	entryValue protowire.Number = 2
+
+	eventType    protowire.Number = 1
+	eventObject  protowire.Number = 2
+	extensionRaw protowire.Number = 1
+)
+
+// maxFrameSize is far above any object that etcd stores. It only keeps a
+// corrupt length from becoming an allocation.
+const maxFrameSize = 64 << 20
+
+type protobufEncoding struct{}
+
+func (protobufEncoding) MediaType() string  { return runtime.ContentTypeProtobuf }
+func (protobufEncoding) StreamType() string { return runtime.ContentTypeProtobuf + ";stream=watch" }
+
+func (protobufEncoding) ReadEvents(stream io.Reader) EventReader {
+	var length [4]byte
+	var frame []byte
+	return func() (Event, error) {
+		if _, err := io.ReadFull(stream, length[:]); err != nil {
+			return Event{}, err
+		}
+		size := int(binary.BigEndian.Uint32(length[:]))
+		if size > maxFrameSize {
+			return Event{}, fmt.Errorf("watch event of %d bytes is over the limit of %d", size, maxFrameSize)
+		}
+		frame = slices.Grow(frame[:0], size)[:size]
+		if _, err := io.ReadFull(stream, frame); errors.Is(err, io.EOF) {
+			return Event{}, io.ErrUnexpectedEOF
+		} else if err != nil {
+			return Event{}, err
+		}
+		var r protoReader
+		e := Event{
+			Type:   watch.EventType(r.bytes(frame, eventType)),
+			Object: bytes.Clone(r.bytes(frame, eventObject, extensionRaw)),
+		}
+		if r.err != nil {
+			return Event{}, r.err
+		}
+		return checkEvent(e)
+	}
+}
+
+func (p protobufEncoding) AppendFrame(dst []byte, e Event) []byte {
+	start := len(dst)
+	dst = p.AppendMessage(append(dst, 0, 0, 0, 0), e)
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4)) //nolint:gosec // bounded by maxFrameSize
+	return dst
+}
+
+func (protobufEncoding) AppendMessage(dst []byte, e Event) []byte {
+	dst = appendField(dst, eventType, e.Type)
+	dst = appendFieldHeader(dst, eventObject, fieldSize(extensionRaw, len(e.Object)))
+	return appendField(dst, extensionRaw, e.Object)
+}
+
+func (protobufEncoding) ErrorEvent(status metav1.Status) Event {
+	body := must(status.Marshal())
+	return Event{Type: watch.Error, Object: closeEnvelope(append(openEnvelope(nil, statusType, len(body)), body...))}
+}
+
+func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, error) {
+	envelope, ok := bytes.CutPrefix(raw, []byte(magic))
+	if !ok {
+		return nil, errors.New("object is not in Kubernetes' protobuf encoding")
+	}
+	var r protoReader
+	body := r.bytes(envelope, envelopeBody)
+	metadata := r.bytes(body, bodyMetadata)
+	attributes := selector.Attributes{
+		Namespace: string(r.bytes(metadata, metadataNamespace)),
+		Name:      string(r.bytes(metadata, metadataName)),
+		Fields:    make([]string, len(schema.Fields)),
+	}
+	for entry := range r.each(metadata, metadataLabels, protowire.BytesType) {
+		attributes.Labels = append(attributes.Labels, selector.Term{
+			Key:   string(r.bytes(entry.bytes, entryKey)),
+			Value: string(r.bytes(entry.bytes, entryValue)),
+		})
+	}
+	for i, field := range schema.Fields {
+		switch field.Type {
+		case selector.Text:
+			attributes.Fields[i] = string(r.bytes(body, field.Protobuf...))
+		case selector.Boolean:
+			attributes.Fields[i] = strconv.FormatBool(r.varint(body, field.Protobuf...) != 0)
+		case selector.Integer:
+			attributes.Fields[i] = strconv.Itoa(int(int32(r.varint(body, field.Protobuf...)))) //nolint:gosec // how protobuf decodes an int32
+		}
+	}
+	rv := r.bytes(metadata, metadataRV)
+	switch {
+	case r.err != nil:
+		return nil, r.err
+	case metadata == nil:
+		return nil, errNoMetadata
+	}
+	return newObject(raw, string(rv), attributes)
+}
+
+func (protobufEncoding) WithRV(raw []byte, rv uint64) []byte {
+	return replaceField([]byte(magic), raw[len(magic):], []byte(formatRV(rv)), envelopeBody, bodyMetadata, metadataRV)
+}
+
+func (protobufEncoding) withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte {
+	return replaceField([]byte(magic), raw[len(magic):], must(metadata.Marshal()), envelopeBody, bodyMetadata)
+}
+
+func (protobufEncoding) metadataOnly(raw []byte, as metav1.TypeMeta) []byte {
+	body := bodyOf(raw, true)
+	out := openEnvelope(make([]byte, 0, len(body)+96), as, len(body))
+	return closeEnvelope(append(out, body...))
+}
+
+// bodyOf returns the body of an object. The body of its metadata-only form is
+// the one field of that body which holds the metadata.
+func bodyOf(raw []byte, metadataOnly bool) []byte {
+	var r protoReader
+	body := r.bytes(raw[len(magic):], envelopeBody)
+	if metadataOnly {
+		field := r.one(body, bodyMetadata, protowire.BytesType)
+		return body[field.start:field.end]
+	}
+	return body
+}
+
+func (protobufEncoding) writeList(w io.Writer, list *List, f Format) error {
+	metadata := must(list.Meta.Marshal())
+	size := fieldSize(bodyMetadata, len(metadata))
+	for _, item := range list.Items {
+		size += fieldSize(listItems, len(bodyOf(item.Raw, f.Metadata != "")))
+	}
+
+	out := stickyWriter{w: w}
+	header := appendField(openEnvelope(nil, list.Type, size), bodyMetadata, metadata)
+	out.write(header)
+	for i := 0; i < len(list.Items) && out.err == nil; i++ {
+		body := bodyOf(list.Items[i].Raw, f.Metadata != "")
+		out.write(appendFieldHeader(header[:0], listItems, len(body)))
+		out.write(body)
+	}
+	out.write(closeEnvelope(header[:0]))
+	return out.err
+}
+
+// openEnvelope appends all that precedes a body of the given size.
+func openEnvelope(dst []byte, t metav1.TypeMeta, size int) []byte {
+	dst = append(dst, magic...)
+	dst = appendFieldHeader(dst, envelopeType, fieldSize(typeAPIVersion, len(t.APIVersion))+fieldSize(typeKind, len(t.Kind)))
+	dst = appendField(dst, typeAPIVersion, t.APIVersion)
+	dst = appendField(dst, typeKind, t.Kind)
+	return appendFieldHeader(dst, envelopeBody, size)
+}
+
+// closeEnvelope appends all that follows a body.
+func closeEnvelope(dst []byte) []byte {
+	return appendField(appendField(dst, envelopeContentEncoding, ""), envelopeContentType, "")
+}
