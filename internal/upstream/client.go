@@ -1,0 +1,207 @@
+// Package upstream is the gateway's side of the conversation with
+// kube-apiserver, or with another gateway. It keeps mirrors filled, proves them
+// fresh, and forwards requests.
+//
+// The main hazard is lending the gateway's rights to a caller. A Client therefore
+// has two doors. Its own requests are built here from a resource and options, and
+// never from a caller's URL. Everything else goes through As, with an Identity.
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// RequestTimeout bounds the gateway's own small requests. Beyond it the upstream
+// counts as away.
+const RequestTimeout = 5 * time.Second
+
+// A Client reaches the upstream. It is safe for concurrent use.
+type Client struct {
+	base   *url.URL
+	config *rest.Config
+	dialer *connrotation.Dialer
+
+	// Forwarded requests have connections of their own, so that a caller who
+	// stops reading cannot use up the flow-control window that mirrors need.
+	own                  http.RoundTripper
+	plain, impersonating route
+
+	watches atomic.Int64
+
+	readyMu sync.Mutex // guards readyAt, and admits one readiness check at a time
+	readyAt time.Time
+	ready   bool
+}
+
+// A route is a pair of transports with the same credentials. Only HTTP/1.1 can upgrade.
+type route struct{ requests, upgrades http.RoundTripper }
+
+// NewClient returns a client with the identity of config.
+func NewClient(config *rest.Config) (*Client, error) {
+	c := &Client{config: rest.CopyConfig(config)}
+	var err error
+	if c.base, _, err = rest.DefaultServerUrlFor(config); err != nil {
+		return nil, err
+	}
+	dial := config.Dial
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: RequestTimeout, KeepAlive: 30 * time.Second}).DialContext
+	}
+	c.dialer = connrotation.NewDialer(dial)
+	// A config with a dialer shares its transport with no other.
+	c.config.Dial = c.dialer.DialContext
+	c.config.QPS, c.config.Timeout = -1, 0
+	c.config.WarningHandler = rest.NoWarnings{}
+	// Compressing would cost the upstream more than all else that it does for a mirror.
+	c.config.DisableCompression = true
+	if c.config.UserAgent == "" {
+		c.config.UserAgent = "kubefan"
+	}
+
+	if c.own, err = c.transport(c.config); err != nil {
+		return nil, err
+	}
+	if c.plain, err = c.newRoute(rest.AnonymousClientConfig(c.config)); err != nil {
+		return nil, err
+	}
+	if c.impersonating, err = c.newRoute(c.config); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) newRoute(config *rest.Config) (r route, err error) {
+	if r.requests, err = c.transport(config); err != nil {
+		return r, err
+	}
+	config = rest.CopyConfig(config)
+	config.NextProtos = []string{"http/1.1"}
+	r.upgrades, err = c.transport(config)
+	return r, err
+}
+
+func (c *Client) transport(config *rest.Config) (http.RoundTripper, error) {
+	transport, err := rest.TransportFor(config)
+	return watchCounter{transport, &c.watches}, err
+}
+
+// Config returns the configuration of a client-go client that acts as the gateway.
+func (c *Client) Config() *rest.Config {
+	return &rest.Config{Host: c.base.String(), Transport: c.own, QPS: -1, UserAgent: c.config.UserAgent, WarningHandler: rest.NoWarnings{}}
+}
+
+// Watches returns how many watches are open on the upstream, forwarded ones included.
+func (c *Client) Watches() int { return int(c.watches.Load()) }
+
+// Close drops every connection.
+func (c *Client) Close() { c.dialer.CloseAll() }
+
+// Ready reports whether the upstream says that it is ready. One that is starting
+// refuses requests because it has yet to read its RBAC rules, so only a ready
+// server's refusal means that access is gone.
+func (c *Client) Ready(ctx context.Context) bool {
+	const trustFor = 250 * time.Millisecond // far less than a restart takes
+	c.readyMu.Lock()
+	defer c.readyMu.Unlock()
+	if time.Since(c.readyAt) > trustFor {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), RequestTimeout)
+		defer cancel()
+		resp, err := c.get(ctx, "/readyz", nil, "*/*")
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		c.ready, c.readyAt = err == nil, time.Now()
+	}
+	return c.ready
+}
+
+// get makes a request as the gateway. Any status but 200 is an error.
+func (c *Client) get(ctx context.Context, path string, query url.Values, accept string) (*http.Response, error) {
+	target := c.base.JoinPath(path)
+	target.RawQuery = query.Encode()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Accept", accept)
+	resp, err := c.own.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusOK {
+		defer func() { _ = resp.Body.Close() }()
+		body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+		return nil, statusError(body, resp.StatusCode)
+	}
+	return resp, nil
+}
+
+// statusError returns the error that body reports, or else one with this code.
+func statusError(body []byte, code int) error {
+	var status metav1.Status
+	if runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &status) == nil && status.Code != 0 {
+		return &apierrors.StatusError{ErrStatus: status}
+	}
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status:  metav1.StatusFailure,
+		Code:    int32(code), //nolint:gosec // an HTTP status
+		Message: fmt.Sprintf("the upstream answered %d %s", code, http.StatusText(code)),
+	}}
+}
+
+// Unavailable returns the answer to a request that needs the upstream while it
+// is away. It has no Retry-After, on which client-go would wait instead of falling
+// back to a stale read.
+func Unavailable(cause error) error {
+	return apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan cannot get an answer from its upstream: %v", cause))
+}
+
+// A watchCounter counts the watches that are open through a transport.
+type watchCounter struct {
+	next http.RoundTripper
+	open *atomic.Int64
+}
+
+var _ utilnet.RoundTripperWrapper = watchCounter{}
+
+func (w watchCounter) WrappedRoundTripper() http.RoundTripper { return w.next }
+
+func (w watchCounter) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := w.next.RoundTrip(req)
+	if err == nil && resp.StatusCode == http.StatusOK && req.URL.Query().Has("watch") {
+		w.open.Add(1)
+		OnClose(resp, func() { w.open.Add(-1) })
+	}
+	return resp, err
+}
+
+// OnClose arranges for done to be called once, when the body of resp is closed.
+func OnClose(resp *http.Response, done func()) {
+	resp.Body = notifyingBody{resp.Body, sync.OnceFunc(done)}
+}
+
+type notifyingBody struct {
+	io.ReadCloser
+	done func()
+}
+
+func (b notifyingBody) Close() error {
+	defer b.done()
+	return b.ReadCloser.Close()
+}

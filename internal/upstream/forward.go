@@ -1,0 +1,106 @@
+package upstream
+
+import (
+	"errors"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/transport"
+	"k8s.io/klog/v2"
+)
+
+// An Identity says as whom a request is forwarded. The zero value is anonymous.
+type Identity struct {
+	// Token and Impersonation are what a caller presented. They travel on a
+	// connection that has none of the gateway's credentials.
+	Token         string
+	Impersonation http.Header
+
+	// User is a caller that the gateway has authenticated itself and now
+	// impersonates. If it is set, the other fields are ignored.
+	User user.Info
+}
+
+// As returns a transport that sends requests to the upstream with this identity
+// and no other. Only the path and query of a request's URL count.
+func (c *Client) As(id Identity) http.RoundTripper { return forwarder{c, id} }
+
+type forwarder struct {
+	client *Client
+	id     Identity
+}
+
+func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) {
+	// Credentials are set here, at the last step, so that no header a caller
+	// names in Connection can take them off again.
+	req = req.Clone(req.Context())
+	req.Host, req.URL = "", f.client.resolve(req.URL)
+	maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return carriesIdentity(name) })
+
+	via := f.client.plain
+	if f.id.User != nil {
+		via = f.client.impersonating
+	}
+	next := via.requests
+	if req.Header.Get("Upgrade") != "" {
+		next = via.upgrades
+	}
+
+	if u := f.id.User; u != nil {
+		// The upstream trims a header, and with no name it would act as the gateway.
+		if name := u.GetName(); name == "" || name != strings.TrimSpace(name) {
+			return nil, errors.New("a user whose name is empty or has spaces around it cannot be impersonated")
+		}
+		as := transport.ImpersonationConfig{UserName: u.GetName(), UID: u.GetUID(), Groups: u.GetGroups(), Extra: u.GetExtra()}
+		return transport.NewImpersonatingRoundTripper(as, next).RoundTrip(req)
+	}
+	maps.Copy(req.Header, f.id.Impersonation)
+	if f.id.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+f.id.Token)
+	}
+	return next.RoundTrip(req)
+}
+
+func carriesIdentity(header string) bool {
+	header = strings.ToLower(header)
+	return header == "authorization" || strings.HasPrefix(header, "impersonate-") || strings.HasPrefix(header, "x-remote-")
+}
+
+// resolve leaves the path as the caller spelled it. Cleaning it could turn it
+// into another request than the one that was parsed here.
+func (c *Client) resolve(u *url.URL) *url.URL {
+	target := *c.base
+	target.Path = strings.TrimSuffix(c.base.Path, "/") + u.Path
+	target.RawPath = strings.TrimSuffix(c.base.EscapedPath(), "/") + u.EscapedPath()
+	target.RawQuery = u.RawQuery
+	return &target
+}
+
+// Forward passes a request to the upstream and streams the answer back, upgrades
+// included. If the upstream gave no answer it returns why, having written nothing.
+func (c *Client) Forward(w http.ResponseWriter, r *http.Request, id Identity) (err error) {
+	proxy := httputil.ReverseProxy{
+		Transport: c.As(id),
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.RawQuery = r.In.URL.RawQuery // even the parts that do not parse
+			r.Out.Header["X-Forwarded-For"] = r.In.Header["X-Forwarded-For"]
+		},
+		ModifyResponse: func(resp *http.Response) error {
+			// What the gateway has already said of the answer stands.
+			for name := range w.Header() {
+				delete(resp.Header, name)
+			}
+			return nil
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
+		ErrorLog:     slog.NewLogLogger(logr.ToSlogHandler(klog.FromContext(r.Context()).V(2)), slog.LevelInfo),
+	}
+	proxy.ServeHTTP(w, r)
+	return err
+}
