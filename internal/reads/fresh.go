@@ -1,0 +1,102 @@
+package reads
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/kubefan/kubefan/internal/upstream"
+)
+
+// inFlightWait is how long a read waits for an event that may be on its way. One
+// that follows a write to the same resource usually needs no more.
+const inFlightWait = 10 * time.Millisecond
+
+// freshen brings the mirror to the state that the read asks for. Where it is
+// better or necessary to have the upstream answer instead, it returns what ask does.
+func (rd *read) freshen(ask func() *http.Response) (*http.Response, error) {
+	ctx, target := rd.Context(), rd.rv
+	var err error
+	switch rd.freshness {
+	case anyState:
+		return nil, nil
+	case current:
+		target, err = rd.feed.Current(ctx, rd.Arrived)
+	case notOlderThan, exact:
+		err = rd.feed.AwaitRevision(ctx, target)
+	}
+	if err != nil || rd.feed.Reaches(ctx, target, inFlightWait) {
+		return nil, err
+	}
+
+	if done, lone := rd.feed.Lone(); lone {
+		if resp := ask(); resp != nil {
+			upstream.OnClose(resp, done)
+			return resp, nil
+		}
+		done()
+	}
+	if err = rd.feed.Prove(ctx, target); errors.Is(err, upstream.ErrUnproven) {
+		if resp := ask(); resp != nil {
+			return resp, nil
+		}
+		return nil, upstream.Unavailable(err)
+	}
+	return nil, err
+}
+
+// ask has the upstream answer an authorized read, and returns nil if it will not:
+// it is away or overloaded, or the gateway may not impersonate this caller.
+func (rd *read) ask(query url.Values, header http.Header) *http.Response {
+	u := *rd.URL
+	if query != nil {
+		u.RawQuery = query.Encode()
+	}
+	resp, err := rd.send(rd.Request, &u, header)
+	if err != nil {
+		return nil
+	}
+	switch resp.StatusCode {
+	case http.StatusOK, http.StatusNotFound, http.StatusGone:
+		return resp
+	default:
+		_ = resp.Body.Close()
+		return nil
+	}
+}
+
+// askAsIs asks for a get or list just as the caller did.
+func (rd *read) askAsIs() *http.Response { return rd.ask(nil, endToEnd(rd.Header)) }
+
+// send makes a request as the caller of r. Closing the body ends it.
+func (s *Service) send(r *Request, u *url.URL, header http.Header) (*http.Response, error) {
+	identity, err := s.Access.Identity(r.Context(), r.Caller, r.Info)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	req := &http.Request{Method: r.Method, URL: u, Header: header}
+	resp, err := s.Upstream.As(identity).RoundTrip(req.WithContext(ctx))
+	if err != nil {
+		cancel()
+		return nil, upstream.Unavailable(err)
+	}
+	upstream.OnClose(resp, cancel)
+	return resp, nil
+}
+
+// endToEnd returns the headers that do not belong to the caller's connection.
+func endToEnd(header http.Header) http.Header {
+	header = header.Clone()
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		return name == "Connection" || name == "Upgrade" || name == "Keep-Alive" || name == "Te" ||
+			strings.HasPrefix(name, "Proxy-") || strings.HasPrefix(name, "Sec-Websocket-")
+	})
+	return header
+}
+
+func forwarded(resp *http.Response) *Answer { return &Answer{Forwarded: true, Response: resp} }

@@ -1,0 +1,97 @@
+package reads
+
+import (
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/kubefan/kubefan/internal/catalog"
+	"github.com/kubefan/kubefan/internal/mirror"
+	"github.com/kubefan/kubefan/internal/wire"
+)
+
+func (rd *read) get() (*Answer, error) {
+	// Only a resource with cached gets comes here without a resourceVersion.
+	cached := rd.freshness == current
+	if !cached {
+		if resp, err := rd.freshen(rd.askAsIs); err != nil {
+			return nil, err
+		} else if resp != nil {
+			return forwarded(resp), nil
+		}
+	}
+
+	object, err := rd.feed.Mirror.Get(wire.Key(rd.selector.Namespace(), rd.selector.Name()))
+	if err != nil {
+		return nil, err
+	}
+	if object == nil && cached {
+		return nil, ErrForward
+	}
+	if _, err := rd.clearance(); err != nil {
+		return nil, err
+	}
+	if object == nil {
+		return nil, apierrors.NewNotFound(rd.resource.GroupResource(), rd.selector.Name())
+	}
+	answer := rd.answer()
+	answer.Object = object
+	return answer, nil
+}
+
+func (rd *read) list() (*Answer, error) {
+	if resp, err := rd.freshen(rd.askAsIs); err != nil {
+		return nil, err
+	} else if resp != nil {
+		return forwarded(resp), nil
+	}
+
+	at := mirror.Latest
+	if rd.freshness == exact {
+		at = rd.rv
+	}
+	snapshot, err := rd.feed.Mirror.Snapshot(rd.selector, at)
+	if apierrors.IsResourceExpired(err) {
+		// etcd's history may go back further than the journal.
+		if resp := rd.askAsIs(); resp != nil {
+			return forwarded(resp), nil
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err := rd.clearance(); err != nil {
+		return nil, err
+	}
+
+	answer := rd.answer()
+	answer.List, err = rd.page(snapshot)
+	return answer, err
+}
+
+func (q *query) page(snapshot *mirror.Snapshot) (*wire.List, error) {
+	list := &wire.List{
+		Type:   metav1.TypeMeta{APIVersion: q.resource.GroupVersion().String(), Kind: q.resource.ListKind},
+		Meta:   metav1.ListMeta{ResourceVersion: strconv.FormatUint(snapshot.RV, 10)},
+		Custom: q.resource.Origin == catalog.Custom,
+		Items:  snapshot.List(q.from, q.limit),
+	}
+	single := q.selector.Name() != "" && (q.selector.Namespace() != "" || !q.resource.Namespaced)
+	if q.limit == 0 || int64(len(list.Items)) < q.limit || single {
+		return list, nil
+	}
+
+	last := list.Items[len(list.Items)-1].Key
+	remaining := int64(snapshot.Remaining(last))
+	if remaining == 0 {
+		return list, nil
+	}
+	if !q.selector.Filters() {
+		list.Meta.RemainingItemCount = &remaining
+	}
+	var err error
+	list.Meta.Continue, err = storage.EncodeContinue(keyBase+"/"+last+"\x00", q.keyRoot(), int64(snapshot.RV)) //nolint:gosec // an etcd revision
+	return list, err
+}

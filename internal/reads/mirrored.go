@@ -1,0 +1,104 @@
+package reads
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubefan/kubefan/internal/mirror"
+	"github.com/kubefan/kubefan/internal/selector"
+	"github.com/kubefan/kubefan/internal/upstream"
+	"github.com/kubefan/kubefan/internal/wire"
+)
+
+// An origin is what it takes to subscribe, without the request that asked for it.
+type origin struct {
+	feed     *upstream.Feed
+	selector *selector.Selector
+	format   wire.Format
+	wake     func()
+}
+
+func (rd *read) origin() origin { return origin{rd.feed, rd.selector, rd.format, rd.Wake} }
+
+func (o origin) subscribe(rv uint64) (*mirrored, error) {
+	subscription, err := o.feed.Mirror.Subscribe(o.selector, rv, o.wake)
+	if err != nil {
+		return nil, err
+	}
+	return &mirrored{subscription: subscription, format: o.format, template: o.feed.BookmarkTemplate, sent: rv}, nil
+}
+
+// subscribeAfter continues from an event that the upstream sent.
+func (o origin) subscribeAfter(e wire.Event) (source, error) {
+	object, err := o.format.Encoding.Parse(e.Object, selector.MetadataOnly)
+	if err != nil {
+		return nil, err
+	}
+	m, err := o.subscribe(object.RV)
+	if errors.Is(err, mirror.ErrClosed) {
+		return nil, io.EOF // the client comes back for the mirror that replaces it
+	} else if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// mirrored is the source of a watch on a mirror.
+type mirrored struct {
+	subscription *mirror.Subscription
+	format       wire.Format
+	template     []byte        // of a bookmark
+	initial      *initialState // nil once it has been read
+	sent         uint64        // the revision that the client would resume from
+}
+
+type initialState struct {
+	objects   []*wire.Object // yet to be read
+	at        time.Time      // the horizon that they need
+	endMarker bool
+}
+
+func (m *mirrored) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, error) {
+	if state := m.initial; state != nil {
+		for ; len(state.objects) > 0; state.objects = state.objects[1:] {
+			if len(dst) == cap(dst) || state.at.After(horizon) {
+				return dst, true, nil
+			}
+			dst = append(dst, m.format.Event(watch.Added, state.objects[0].Raw))
+		}
+		if state.endMarker {
+			dst = append(dst, m.format.Bookmark(m.template, m.sent, true))
+		}
+		m.initial = nil
+	}
+
+	// Small, because it is on the stack of every idle watch's goroutine.
+	var scratch [8]mirror.Event
+	for {
+		changes, more, err := m.subscription.Read(scratch[:0:min(len(scratch), cap(dst)-len(dst))], horizon)
+		for _, c := range changes {
+			raw := c.Object.Raw
+			if c.Object.RV != c.RV {
+				raw = m.format.Encoding.WithRV(raw, c.RV)
+			}
+			dst, m.sent = append(dst, m.format.Event(c.Type, raw)), c.RV
+		}
+		if !more || len(changes) < len(scratch) {
+			return dst, more, err
+		}
+	}
+}
+
+func (m *mirrored) bookmark(repeat bool) (wire.Event, bool) {
+	rv := m.subscription.Progress()
+	if m.initial != nil || rv < m.sent || rv == m.sent && !repeat {
+		return wire.Event{}, false
+	}
+	m.sent = rv
+	return m.format.Bookmark(m.template, rv, false), true
+}
+
+func (m *mirrored) close() { m.subscription.Close() }

@@ -1,0 +1,222 @@
+// Package server is the gateway's HTTP surface. It is thin: it finds out who is
+// asking, applies limits, and writes what package reads answers or forwards the
+// request.
+package server
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/kubefan/kubefan/internal/reads"
+	"github.com/kubefan/kubefan/internal/upstream"
+)
+
+// SourceHeader says whether an answer came from a mirror or from the upstream.
+const (
+	SourceHeader   = "X-Kubefan-Source"
+	SourceMirror   = "mirror"
+	SourceUpstream = "upstream"
+)
+
+const auditIDHeader = "Audit-Id"
+
+// Options configure a Server. Every field must be set, but for Audit and Own.
+type Options struct {
+	Reads *reads.Service
+	// Started is closed once Reads can be used. Until then requests wait.
+	Started <-chan struct{}
+	// Warmed reports whether the mirrors that readiness waits for are filled.
+	Warmed func() bool
+	// Own holds handlers that are served to authorized callers, by path. A path
+	// that ends in a slash stands for all below it.
+	Own    map[string]http.Handler
+	Limits Limits
+	Audit  Audit
+}
+
+// A Server answers the Kubernetes API. It is safe for concurrent use.
+type Server struct {
+	options        Options
+	lists, watches quota
+	open           watchSet
+	unready        atomic.Bool
+	counts         struct{ mirrored, forwarded, limited, stalled atomic.Int64 }
+}
+
+// New returns a server.
+func New(options Options) *Server {
+	limits := options.Limits
+	return &Server{
+		options: options,
+		lists: quota{
+			what:    "concurrent lists",
+			perFlow: bound{limits.ListsPerCaller, "--max-lists-per-caller"},
+			overall: bound{limits.Lists, "--max-lists"},
+			flows:   map[string]int{},
+		},
+		watches: quota{
+			what:    "open watches",
+			perFlow: bound{limits.WatchesPerCaller, "--max-watches-per-caller"},
+			flows:   map[string]int{},
+		},
+		open: watchSet{members: map[*reads.Watch]struct{}{}},
+	}
+}
+
+var requestInfos = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if s.serveHealth(w, r) {
+		return
+	}
+	read := &reads.Request{Request: r, Arrived: time.Now()}
+	if err := s.admit(w, read); err != nil {
+		s.refuse(w, read, err)
+		return
+	}
+	s.options.Audit.record(w, read, s.route)
+}
+
+// admit fills in what a request is and who made it.
+func (s *Server) admit(w http.ResponseWriter, r *reads.Request) (err error) {
+	select {
+	case <-s.options.Started:
+	case <-r.Context().Done():
+		return upstream.Unavailable(r.Context().Err())
+	}
+
+	// The upstream adopts the ID, so that both audit logs tell of the same request.
+	id := []string{cmp.Or(r.Header.Get(auditIDHeader), uuid.NewString())}
+	r.Header[auditIDHeader], w.Header()[auditIDHeader] = id, id
+
+	if err := checkSize(r.Request); err != nil {
+		s.counts.limited.Add(1)
+		return err
+	}
+	// A path that does not parse names no resource, and so is forwarded.
+	r.Info, _ = requestInfos.NewRequestInfo(r.Request)
+	r.Caller, err = s.options.Reads.Access.Authenticate(r.Request)
+	return err
+}
+
+func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
+	w := &guardedWriter{ResponseWriter: inner, timeout: s.options.Limits.StallTimeout, stalls: &s.counts.stalled}
+	defer w.finish()
+	utilnet.AppendForwardedForHeader(r.Request)
+
+	if handler := s.own(r.URL.Path); handler != nil {
+		s.serveOwn(w, r, handler)
+		return
+	}
+	if r.Info.IsResourceRequest && r.Info.Verb == "watch" {
+		s.serveWatch(w, r)
+		return
+	}
+	if r.Info.IsResourceRequest && r.Info.Verb == "list" {
+		flow := r.Caller.Flow()
+		if err := s.lists.take(flow); err != nil {
+			s.counts.limited.Add(1)
+			writeError(w, r.Request, err)
+			return
+		}
+		defer s.lists.give(flow)
+	}
+
+	answer, err := s.options.Reads.Serve(r)
+	switch {
+	case errors.Is(err, reads.ErrForward):
+		s.forward(w, r)
+	case err != nil:
+		s.setSource(w, false)
+		writeError(w, r.Request, err)
+	default:
+		s.writeAnswer(w, r.Request, answer)
+	}
+}
+
+func (s *Server) forward(w http.ResponseWriter, r *reads.Request) {
+	s.setSource(w, true)
+	identity, err := s.options.Reads.Access.Identity(r.Context(), r.Caller, r.Info)
+	if err == nil {
+		err = limitBody(w, r)
+	}
+	if err == nil {
+		if err = s.options.Reads.Upstream.Forward(w, r.Request, identity); err == nil {
+			return
+		}
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			err = errBodyTooLarge
+		} else {
+			err = upstream.Unavailable(err)
+		}
+	}
+	writeError(w, r.Request, err)
+}
+
+func (s *Server) own(path string) http.Handler {
+	for prefix, handler := range s.options.Own {
+		if path == prefix || strings.HasSuffix(prefix, "/") && strings.HasPrefix(path, prefix) {
+			return handler
+		}
+	}
+	return nil
+}
+
+func (s *Server) serveOwn(w http.ResponseWriter, r *reads.Request, handler http.Handler) {
+	lease, err := s.options.Reads.Access.Authorize(r.Context(), r.Caller, r.Info, nil)
+	if err != nil {
+		writeError(w, r.Request, err)
+		return
+	}
+	lease.Release()
+	handler.ServeHTTP(w, r.Request)
+}
+
+func (s *Server) setSource(w http.ResponseWriter, forwarded bool) {
+	if forwarded {
+		s.counts.forwarded.Add(1)
+		w.Header().Set(SourceHeader, SourceUpstream)
+	} else {
+		s.counts.mirrored.Add(1)
+		w.Header().Set(SourceHeader, SourceMirror)
+	}
+}
+
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	w.Header().Set("Cache-Control", noCache)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	responsewriters.ErrorNegotiated(err, scheme.Codecs, schema.GroupVersion{Version: "v1"}, w, r)
+}
+
+// Stats describe a server. The counts run from its start.
+type Stats struct {
+	Watches int
+	// Mirrored and Forwarded count requests by the source of their answer.
+	Mirrored, Forwarded int64
+	// Limited counts requests that were over a limit, and Stalled the clients that
+	// were dropped for not reading.
+	Limited, Stalled int64
+}
+
+// Stats returns the server's current figures.
+func (s *Server) Stats() Stats {
+	return Stats{
+		Watches:   s.open.len(),
+		Mirrored:  s.counts.mirrored.Load(),
+		Forwarded: s.counts.forwarded.Load(),
+		Limited:   s.counts.limited.Load(),
+		Stalled:   s.counts.stalled.Load(),
+	}
+}

@@ -1,0 +1,137 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+	"sync"
+
+	"k8s.io/streaming/pkg/httpstream/wsstream"
+
+	"github.com/kubefan/kubefan/internal/reads"
+	"github.com/kubefan/kubefan/internal/wire"
+)
+
+func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
+	flow := r.Caller.Flow()
+	if err := s.watches.take(flow); err != nil {
+		s.counts.limited.Add(1)
+		writeError(w, r.Request, err)
+		return
+	}
+	defer s.watches.give(flow)
+
+	woken := make(chan struct{}, 1)
+	r.Wake = func() {
+		select {
+		case woken <- struct{}{}:
+		default:
+		}
+	}
+	answer := s.openWatch(w, r)
+	if answer == nil {
+		return
+	}
+	watch := answer.Watch
+	defer watch.Stop()
+	s.open.add(watch)
+	defer s.open.remove(watch)
+
+	s.setHeaders(w, answer, watch.Framing.StreamType())
+	if wsstream.IsWebSocketRequest(r.Request) {
+		s.serveWebSocket(w, r.Request, watch, woken)
+		return
+	}
+	out := &httpStream{w: w, framing: watch.Framing, gzip: watch.InitialSize > gzipThreshold && acceptsGzip(r.Request)}
+	if out.gzip {
+		announceGzip(w)
+	}
+	w.WriteHeader(http.StatusOK)
+	if w.FlushError() == nil {
+		pump(r.Context(), watch, woken, out.send)
+	}
+}
+
+// openWatch returns an answer with a watch, or writes another and returns nil.
+func (s *Server) openWatch(w http.ResponseWriter, r *reads.Request) *reads.Answer {
+	if s.open.isDraining() {
+		writeError(w, r.Request, errShuttingDown)
+		return nil
+	}
+	answer, err := s.options.Reads.Serve(r)
+	switch {
+	case err != nil:
+		s.setSource(w, false)
+		writeError(w, r.Request, err)
+	case answer.Watch == nil:
+		s.writeAnswer(w, r.Request, answer)
+	default:
+		return answer
+	}
+	return nil
+}
+
+// A batch is the memory for one round of sending. An idle watch has none.
+type batch struct {
+	events  []wire.Event
+	encoded []byte
+	zipped  bytes.Buffer
+}
+
+var batches = sync.Pool{New: func() any { return &batch{events: make([]wire.Event, 0, 256)} }}
+
+// pump sends the events of a watch until either end is done. It sends all that
+// are ready together, so a writer that is behind needs fewer writes.
+func pump(ctx context.Context, watch *reads.Watch, woken <-chan struct{}, send func(*batch) error) {
+	for {
+		b, _ := batches.Get().(*batch)
+		var open bool
+		b.events, open = watch.Next(b.events)
+		idle := len(b.events) == 0
+		if !idle && send(b) != nil {
+			open = false
+		}
+		clear(b.events)
+		b.events = b.events[:0]
+		batches.Put(b)
+
+		if !open {
+			return
+		}
+		if idle {
+			select {
+			case <-woken:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// An httpStream sends events in the body of a response.
+type httpStream struct {
+	w       *guardedWriter
+	framing wire.Framing
+	gzip    bool
+}
+
+func (h *httpStream) send(b *batch) error {
+	for events := b.events; len(events) > 0; {
+		b.encoded = b.encoded[:0]
+		for ; len(events) > 0 && len(b.encoded) < writeSize; events = events[1:] {
+			b.encoded = h.framing.AppendFrame(b.encoded, events[0])
+		}
+		out := b.encoded
+		if h.gzip {
+			b.zipped.Reset()
+			if err := writeGzipMember(&b.zipped, out); err != nil {
+				return err
+			}
+			out = b.zipped.Bytes()
+		}
+		if _, err := h.w.Write(out); err != nil {
+			return err
+		}
+	}
+	return h.w.FlushError()
+}

@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/coder/websocket"
+
+	"github.com/kubefan/kubefan/internal/reads"
+	"github.com/kubefan/kubefan/internal/wire"
+)
+
+// serveWebSocket serves the standard WebSocket watch: one event to a message.
+func (s *Server) serveWebSocket(w http.ResponseWriter, r *http.Request, watch *reads.Watch, woken <-chan struct{}) {
+	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{
+		Subprotocols:       offeredProtocols(r),
+		InsecureSkipVerify: true, // of the origin, which kube-apiserver does not check either
+	})
+	if err != nil {
+		return // Accept has answered
+	}
+	defer func() { _ = conn.CloseNow() }()
+
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	go func() {
+		defer cancel()
+		discardMessages(ctx, conn)
+	}()
+
+	messageType := websocket.MessageBinary
+	if watch.Framing == wire.JSON {
+		messageType = websocket.MessageText
+	}
+	pump(ctx, watch, woken, func(b *batch) error {
+		for _, event := range b.events {
+			b.encoded = watch.Framing.AppendMessage(b.encoded[:0], event)
+			if err := s.writeMessage(ctx, conn, messageType, b.encoded); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	_ = conn.Close(websocket.StatusNormalClosure, "")
+}
+
+func (s *Server) writeMessage(ctx context.Context, conn *websocket.Conn, t websocket.MessageType, message []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, s.options.Limits.StallTimeout)
+	defer cancel()
+	err := conn.Write(ctx, t, message)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		s.counts.stalled.Add(1)
+	}
+	return err
+}
+
+// offeredProtocols returns the subprotocols that may be echoed. The watch is the
+// same in all of them, but a browser fails unless one is chosen.
+func offeredProtocols(r *http.Request) []string {
+	var offered []string
+	for protocol := range strings.SplitSeq(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","), ",") {
+		if protocol = strings.TrimSpace(protocol); protocol != "" && !strings.HasPrefix(protocol, "base64url.bearer.") {
+			offered = append(offered, protocol)
+		}
+	}
+	return offered
+}
+
+// discardMessages reads until the connection ends, which is also what answers pings.
+func discardMessages(ctx context.Context, conn *websocket.Conn) {
+	for {
+		_, message, err := conn.Reader(ctx)
+		if err == nil {
+			_, err = io.Copy(io.Discard, message)
+		}
+		if err != nil {
+			return
+		}
+	}
+}
