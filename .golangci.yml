@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  allow-serial-runners: true # wait for a run in another terminal, rather than fail
+
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable:

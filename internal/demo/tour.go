@@ -1,0 +1,57 @@
+package demo
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// tour lists the commands to try.
+var tour = []struct{ comment, command string }{
+	{
+		"kubectl works as ever. Its tables are forwarded to kube-apiserver.",
+		"kubectl get pods,widgets -o wide",
+	},
+	{
+		"Watches of objects are served from the mirror. Start several, and see the line below.",
+		"kubectl get pods -l app=web --watch -o name",
+	},
+	{
+		"So are custom resources, with their field selectors.",
+		"kubectl get widgets --field-selector spec.color=red --watch -o json",
+	},
+	{
+		"Every answer says where it came from.",
+		"kubectl get --raw '/api/v1/pods?resourceVersion=0' -v=8 2>&1 | grep X-Kubefan-Source",
+	},
+	{
+		"Writes go to the cluster, as you.",
+		"kubectl label pod web-1 visited=yes --overwrite",
+	},
+	{
+		"The gateway's own metrics.",
+		"kubectl get --raw /metrics | grep ^kubefan_",
+	},
+}
+
+func printTour(out io.Writer, gatewayURL string, folder *folder, kubectl string) {
+	fmt.Fprintf(out, "\nThe gateway is serving at %s, and logs to %s.\n", gatewayURL, folder.log.Name())
+	fmt.Fprint(out, "In another terminal:\n\n")
+	fmt.Fprintf(out, "  export KUBECONFIG=%s\n", shellQuote(folder.kubeconfig))
+	fmt.Fprintf(out, "  export PATH=%s:\"$PATH\"\n\n", shellQuote(filepath.Dir(kubectl)))
+	for _, stop := range tour {
+		fmt.Fprintf(out, "%s\n  %s\n", stop.comment, stop.command)
+	}
+	fmt.Fprint(out, "\nCtrl-C stops everything.\n\n")
+}
+
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+func shellQuote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
