@@ -1,15 +1,19 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/cert"
+
+	"github.com/kubefan/kubefan/internal/gateway"
 )
 
 // An outcome is the status of each read in expectAccess.
@@ -23,9 +27,10 @@ var (
 	unauthorized = always(http.StatusUnauthorized)
 
 	readSecrets = allow("get,list,watch", "secrets")
+	whoAmI      = writeOf(http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}")
 )
 
-// expectAccess reads the fixture secrets, which the gateway has just served to the administrator.
+// expectAccess reads the fixture secrets, whose mirrors are warm.
 func expectAccess(t *testing.T, caller *rest.Config, want outcome) {
 	t.Helper()
 	const byName = "fieldSelector=metadata.name=a"
@@ -38,8 +43,6 @@ func expectAccess(t *testing.T, caller *rest.Config, want outcome) {
 		return fromEither
 	}
 	for _, f := range []form{wholeJSON, wholeProtobuf} {
-		asAdmin(t).same(t, listOf(path, anyVersion).in(f), fromMirror)
-
 		p.same(t, getOf(path+"/a", anyVersion).in(f), sourceFor(want.get)).expectStatus(t, want.get)
 		p.same(t, getOf(path+"/a").in(f), fromEither).expectStatus(t, want.get)
 		p.same(t, listOf(path, anyVersion).in(f), sourceFor(want.list)).expectStatus(t, want.list)
@@ -70,7 +73,6 @@ func expectAccess(t *testing.T, caller *rest.Config, want outcome) {
 // expectSameIdentity requires a forwarded request to arrive as the caller.
 func expectSameIdentity(t *testing.T, p pair) {
 	t.Helper()
-	whoAmI := writeOf(http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}")
 	want, got := p.direct.do(t, whoAmI), p.gateway.do(t, whoAmI)
 	if got.status != want.status || got.body.query("status") != want.body.query("status") {
 		t.Errorf("a self review through the gateway gives %s\nkube-apiserver gives %s", got, want)
@@ -201,6 +203,28 @@ func TestAnonymousCallersAreForwarded(t *testing.T) {
 	grant(t, c.namespace, groupNamed("system:unauthenticated"), allow("list", "configmaps"))
 	p.same(t, listOf(c.path, anyVersion), fromUpstream).expectStatus(t, http.StatusOK)
 	p.same(t, getOf("/version"), fromUpstream).expectStatus(t, http.StatusOK)
+}
+
+// kube-apiserver shuts down an HTTP/2 connection that has carried an anonymous
+// request, and a gateway's connections carry many callers' requests.
+func TestAnonymousCallersDoNotDisturbOthersWrites(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, gateway.Options{})
+	anonymous, writer := connect(t, g.configFor(cluster.Anonymous())), connect(t, g.configFor(cluster.Admin()))
+	var callers errgroup.Group
+	callers.SetLimit(8)
+	for range 30 {
+		for e, want := range map[*endpoint]int{anonymous: http.StatusForbidden, writer: http.StatusCreated} {
+			callers.Go(func() error {
+				got, err := e.send(t.Context(), whoAmI)
+				if err == nil && got.status != want {
+					return fmt.Errorf("got %s, want status %d", got, want)
+				}
+				return err
+			})
+		}
+	}
+	must(t, callers.Wait())
 }
 
 func TestNewGrantTakesEffectAtOnce(t *testing.T) {

@@ -95,7 +95,7 @@ func (e *endpoint) watch(t testing.TB, r request) *stream {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer time.AfterFunc(patience, cancel).Stop()
-	response, err := e.begin(ctx, r) //nolint:bodyclose // closed by the cleanup
+	response, err := e.begin(ctx, r)
 	must(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	if response.StatusCode != http.StatusOK {
@@ -132,7 +132,6 @@ func (e *endpoint) watchOverWebSocket(t testing.TB, r request) *stream {
 	defer time.AfterFunc(patience, cancel).Stop()
 	header := r.withHeader("Origin", "https://dashboard.example.com").header
 	protocols := header.Values("Sec-WebSocket-Protocol")
-	//nolint:bodyclose // the body belongs to the connection
 	conn, response, err := websocket.Dial(ctx, e.config.Host+r.uri(), &websocket.DialOptions{
 		HTTPClient: e.client, HTTPHeader: header, Subprotocols: protocols,
 	})

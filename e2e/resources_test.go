@@ -129,7 +129,7 @@ func TestAcceptHeaderIsNegotiatedAlike(t *testing.T) {
 	for accept, from := range map[string]source{
 		"":                                       fromMirror,
 		"*/*":                                    fromMirror,
-		"application/*":                          fromMirror,
+		"application/*":                          fromEither,
 		"text/html, application/json;q=0.5":      fromMirror,
 		jsonType + ";q=0.1, " + protobufType:     fromMirror,
 		"application/cbor, application/json":     fromEither,

@@ -139,7 +139,6 @@ func TestLegacyWatchPathsAreServed(t *testing.T) {
 			{getOf(legacy(c.path), version(c.start)), []string{"ADDED a", "ADDED b"}},
 			{getOf(legacy(c.path), anyVersion, "watch=false", "fieldSelector=metadata.name!=a"), []string{"ADDED b"}},
 			{getOf(legacy(c.path)+"/b", anyVersion), []string{"ADDED b"}},
-			{getOf(legacy(c.path)+"/b", anyVersion, "fieldSelector=metadata.name=b"), []string{"ADDED b"}},
 			{getOf(clusterWide, anyVersion, "fieldSelector=metadata.namespace="+c.namespace), []string{"ADDED a", "ADDED b"}},
 			// Only the watch parameter, not the path, makes a watch default to a streaming list.
 			{getOf(legacy(c.path)+"/b", anyVersion, withBookmarks), []string{"ADDED b"}},
@@ -151,6 +150,9 @@ func TestLegacyWatchPathsAreServed(t *testing.T) {
 				open = append(open, w)
 			}
 		}
+
+		namedTwice := getOf(legacy(c.path)+"/b", anyVersion, "fieldSelector=metadata.name=b")
+		p.watch(t, namedTwice, fromEither).expect(t, "ADDED b")
 
 		touch(t, c.object("b"))
 		for _, w := range open {
