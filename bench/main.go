@@ -75,8 +75,9 @@ func main() {
 }
 
 func run(opts options) (err error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	signal.Ignore(syscall.SIGPIPE) // or a closed stderr would end the run and leave a server behind
 
 	if opts.scale <= 0 {
 		return errors.New("-scale must be above 0")
@@ -94,6 +95,7 @@ func run(opts options) (err error) {
 	var outcomes []outcome
 	for _, s := range chosen {
 		if ctx.Err() != nil {
+			err = errors.Join(err, fmt.Errorf("stopped before %s: %w", s.name, context.Cause(ctx)))
 			break
 		}
 		o := r.runScenario(ctx, s)

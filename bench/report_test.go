@@ -6,7 +6,7 @@ import (
 )
 
 func TestMissIsReportedAsMiss(t *testing.T) {
-	ms := func(n time.Duration) figure { return duration(n * time.Millisecond) }
+	ms := func(n int) figure { return duration(time.Duration(n) * time.Millisecond) }
 	for _, test := range []struct {
 		row  row
 		want string

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -18,6 +17,9 @@ import (
 	"github.com/kubefan/kubefan/internal/sandbox"
 )
 
+// logTail is how many bytes of a server's log are shown with a failure.
+const logTail = 8 << 10
+
 // A server is a process that is being measured: kube-apiserver, the gateway or the floor.
 type server struct {
 	name       string
@@ -28,7 +30,9 @@ type server struct {
 
 	source   string // the X-Kubefan-Source that its answers must carry
 	profiles string // the path of its profiles, less the suffix; empty for none
-	stop     func()
+
+	// stop ends the process, unless it is kube-apiserver, and returns the end of its log.
+	stop func() string
 }
 
 // A starter starts a server, or picks one that is running.
@@ -41,10 +45,10 @@ func on[T any](ctx context.Context, start starter, work func(*server) (T, error)
 	if err != nil {
 		return none, err
 	}
-	defer s.stop()
 	measured, err := work(s)
+	log := s.stop()
 	if err != nil {
-		return none, fmt.Errorf("%s: %w", s.name, err)
+		return none, fmt.Errorf("%s: %w\n%s", s.name, err, log)
 	}
 	return measured, nil
 }
@@ -70,7 +74,7 @@ func (r *rig) apiServer() *server {
 		address:    strings.TrimPrefix(admin.Host, "https://"),
 		tls:        admin.TLSClientConfig,
 		adminToken: admin.BearerToken,
-		stop:       func() {},
+		stop:       func() string { return "" },
 	}
 }
 
@@ -122,9 +126,7 @@ func (r *rig) startServer(ctx context.Context, name string, args []string) (*ser
 	running, exited := context.WithCancel(context.Background())
 	go func() {
 		defer exited()
-		if err := cmd.Wait(); cmd.ProcessState.Exited() {
-			fmt.Fprintf(os.Stderr, "%s ended by itself (%v):\n%s\n", name, err, &log)
-		}
+		_ = cmd.Wait() // its clients notice an early end, and its log says why
 	}()
 	s := &server{
 		name:       name,
@@ -132,9 +134,10 @@ func (r *rig) startServer(ctx context.Context, name string, args []string) (*ser
 		address:    address.String(),
 		tls:        rest.TLSClientConfig{CAData: r.ca},
 		adminToken: r.sandbox.Admin().BearerToken,
-		stop: func() {
+		stop: func() string {
 			_ = cmd.Process.Kill() // fails only if it has ended
 			<-running.Done()
+			return log.String()[max(0, log.Len()-logTail):]
 		},
 	}
 
@@ -144,8 +147,7 @@ func (r *rig) startServer(ctx context.Context, name string, args []string) (*ser
 		return notReady == nil, nil
 	})
 	if err != nil {
-		s.stop()
-		return nil, fmt.Errorf("%s did not become ready: %w\n%s", name, errors.Join(notReady, err), &log)
+		return nil, fmt.Errorf("%s did not become ready: %w\n%s", name, errors.Join(notReady, err), s.stop())
 	}
 	return s, nil
 }
