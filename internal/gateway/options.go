@@ -104,5 +104,5 @@ func defaultMemoryLimit() int64 {
 	if err != nil {
 		return 4 << 30
 	}
-	return int64(total / 2) //nolint:gosec // halved
+	return int64(total / 2)
 }

@@ -28,7 +28,7 @@ func (rd *read) get() (*Answer, error) {
 		return nil, err
 	}
 	if object == nil && cached {
-		return nil, ErrForward
+		return nil, errForward
 	}
 	if _, err := rd.clearance(); err != nil {
 		return nil, err
@@ -36,9 +36,7 @@ func (rd *read) get() (*Answer, error) {
 	if object == nil {
 		return nil, apierrors.NewNotFound(rd.resource.GroupResource(), rd.selector.Name())
 	}
-	answer := rd.answer()
-	answer.Object = object
-	return answer, nil
+	return &Answer{Object: object}, nil
 }
 
 func (rd *read) list() (*Answer, error) {
@@ -65,10 +63,8 @@ func (rd *read) list() (*Answer, error) {
 	if _, err := rd.clearance(); err != nil {
 		return nil, err
 	}
-
-	answer := rd.answer()
-	answer.List, err = rd.page(snapshot)
-	return answer, err
+	list, err := rd.page(snapshot)
+	return &Answer{List: list}, err
 }
 
 func (q *query) page(snapshot *mirror.Snapshot) (*wire.List, error) {
@@ -92,6 +88,6 @@ func (q *query) page(snapshot *mirror.Snapshot) (*wire.List, error) {
 		list.Meta.RemainingItemCount = &remaining
 	}
 	var err error
-	list.Meta.Continue, err = storage.EncodeContinue(keyBase+"/"+last+"\x00", q.keyRoot(), int64(snapshot.RV)) //nolint:gosec // an etcd revision
+	list.Meta.Continue, err = storage.EncodeContinue(keyBase+"/"+last+"\x00", q.keyRoot(), int64(snapshot.RV))
 	return list, err
 }

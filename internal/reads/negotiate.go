@@ -21,6 +21,14 @@ import (
 // mediaTypes are all that an upstream may offer. Nothing is encoded with them.
 var mediaTypes = serializer.NewCodecFactory(runtime.NewScheme(), serializer.WithSerializer(cbor.NewSerializerInfo))
 
+// annotatedByConversion holds the resources whose metadata-only form cannot be cut
+// from the whole one. kube-apiserver takes it from its internal object, and these
+// gain annotations on their way from there to the version that is served.
+var annotatedByConversion = map[schema.GroupVersionResource]bool{
+	{Group: "apps", Version: "v1", Resource: "daemonsets"}:                      true,
+	{Group: "autoscaling", Version: "v1", Resource: "horizontalpodautoscalers"}: true,
+}
+
 // negotiate returns the format that kube-apiserver would choose for a request, if
 // it is one that can be spliced from stored bytes.
 func negotiate(r *http.Request, q *query, field fields.Selector) (wire.Format, bool) {
@@ -32,6 +40,10 @@ func negotiate(r *http.Request, q *query, field fields.Selector) (wire.Format, b
 		offer.metadataProtobuf = field == nil || !slices.ContainsFunc(field.Requirements(), func(r fields.Requirement) bool {
 			return !strings.HasPrefix(r.Field, "metadata.")
 		})
+	}
+	// The routes of built-in resources refuse this before they negotiate.
+	if strings.Contains(r.Header.Get("Accept"), "application/*") {
+		return wire.Format{}, false
 	}
 	chosen, info, err := negotiation.NegotiateOutputMediaType(r, mediaTypes, offer)
 	if err != nil {
@@ -49,6 +61,9 @@ func negotiate(r *http.Request, q *query, field fields.Selector) (wire.Format, b
 	}
 	if chosen.Convert == nil {
 		return format, true
+	}
+	if annotatedByConversion[q.resource.GroupVersionResource] {
+		return wire.Format{}, false
 	}
 	format.Metadata = chosen.Convert.Version
 	if q.verb == verbList {

@@ -42,7 +42,7 @@ func (rd *read) watch() (*Answer, error) {
 
 	timeout := rd.timeout
 	if timeout == 0 {
-		timeout = minDefaultTimeout + rand.N(minDefaultTimeout) //nolint:gosec // jitter
+		timeout = minDefaultTimeout + rand.N(minDefaultTimeout)
 	}
 	now := time.Now()
 	w.deadline = now.Add(timeout)
@@ -50,10 +50,7 @@ func (rd *read) watch() (*Answer, error) {
 	if w.bookmarks && err == nil && timeout >= upstream.ProbeTimeout && timeout <= shortWatch {
 		go w.proveLastBookmark(rd.Context(), rd.feed)
 	}
-
-	answer := rd.answer()
-	answer.Watch = w
-	return answer, nil
+	return &Answer{Watch: w}, nil
 }
 
 // proveLastBookmark gives a short watch a bookmark that is as recent as

@@ -22,8 +22,7 @@ import (
 	"github.com/kubefan/kubefan/internal/wire"
 )
 
-// ErrForward says that a request is to be passed to the upstream as it is.
-var ErrForward = errors.New("the request must be forwarded")
+var errForward = errors.New("no mirror can answer the request")
 
 // A Service answers reads.
 type Service struct {
@@ -47,7 +46,13 @@ type Request struct {
 	Wake func()
 }
 
-// An Answer has exactly one of Object, List, Watch and Response.
+// IsWatch reports whether r is a watch.
+func (r *Request) IsWatch() bool { return r.Info.IsResourceRequest && r.Info.Verb == verbWatch }
+
+// IsList reports whether r is a list.
+func (r *Request) IsList() bool { return r.Info.IsResourceRequest && r.Info.Verb == verbList }
+
+// An Answer has exactly one of Object, List, Watch, Response and Failure.
 type Answer struct {
 	// Forwarded is set if no mirror has a part in the answer.
 	Forwarded bool
@@ -62,26 +67,36 @@ type Answer struct {
 	Watch *Watch
 	// Response is the upstream's answer. Its body must be closed.
 	Response *http.Response
+	// Failure is the status that the caller is to get.
+	Failure error
 }
 
 // maxAttempts bounds how often one request starts over because its mirror was
 // replaced under it.
 const maxAttempts = 3
 
-// Serve answers a request. It fails with a status for the caller, or with
-// ErrForward. It never leaves a watch to be forwarded, as that needs a lease too.
-func (s *Service) Serve(r *Request) (*Answer, error) {
-	answer, err := s.fromMirror(r)
-	for attempt := 1; errors.Is(err, mirror.ErrClosed); attempt++ {
-		if attempt == maxAttempts {
-			return nil, apierrors.NewServiceUnavailable("kubefan is refilling its mirror")
+// Serve answers a request, or returns nil if it is to be passed to the upstream as
+// it is. That is never so for a watch, which needs a lease wherever it is served.
+func (s *Service) Serve(r *Request) *Answer {
+	for range maxAttempts {
+		rd := &read{Service: s, Request: r}
+		answer, err := rd.fromMirror()
+		switch {
+		case errors.Is(err, mirror.ErrClosed):
+			continue
+		case errors.Is(err, errForward) && r.IsWatch():
+			return s.forwardWatch(r)
+		case errors.Is(err, errForward):
+			return nil
+		case err != nil:
+			answer = &Answer{Failure: err}
 		}
-		answer, err = s.fromMirror(r)
+		if rd.feed != nil && !answer.Forwarded {
+			answer.Format, answer.Warnings = rd.format, rd.feed.Warnings
+		}
+		return answer
 	}
-	if errors.Is(err, ErrForward) && r.Info.IsResourceRequest && r.Info.Verb == "watch" {
-		return s.forwardWatch(r)
-	}
-	return answer, err
+	return &Answer{Failure: apierrors.NewServiceUnavailable("kubefan is refilling its mirror")}
 }
 
 // A read is a request on its way to being answered from a mirror.
@@ -93,16 +108,15 @@ type read struct {
 	lease *access.Lease
 }
 
-func (s *Service) fromMirror(r *Request) (answer *Answer, err error) {
-	q := parse(s.Catalog, r)
-	if q == nil || r.Caller.Anonymous() || !s.worthMirroring(q) {
-		return nil, ErrForward
+func (rd *read) fromMirror() (answer *Answer, err error) {
+	rd.query = parse(rd.Catalog, rd.Request)
+	if rd.query == nil || rd.Caller.Anonymous() || !rd.worthMirroring(rd.query) {
+		return nil, errForward
 	}
 
-	rd := &read{Service: s, Request: r, query: q}
-	rd.lease, err = s.Access.Authorize(r.Context(), r.Caller, r.Info, r.Wake)
-	if errors.Is(err, access.ErrMayNotReview) && q.verb != verbWatch {
-		return nil, ErrForward
+	rd.lease, err = rd.Access.Authorize(rd.Context(), rd.Caller, rd.Info, rd.Wake)
+	if errors.Is(err, access.ErrMayNotReview) && rd.verb != verbWatch {
+		return nil, errForward
 	} else if err != nil {
 		return nil, err
 	}
@@ -112,13 +126,13 @@ func (s *Service) fromMirror(r *Request) (answer *Answer, err error) {
 		}
 	}()
 
-	rd.feed, err = s.Pool.Open(r.Context(), q.resource, q.format.Encoding)
+	rd.feed, err = rd.Pool.Open(rd.Context(), rd.resource, rd.format.Encoding)
 	if _, refused := errors.AsType[*upstream.NotMirroredError](err); refused {
-		return nil, ErrForward
+		return nil, errForward
 	} else if err != nil {
 		return nil, err
 	}
-	switch q.verb {
+	switch rd.verb {
 	case verbGet:
 		return rd.get()
 	case verbList:
@@ -140,11 +154,6 @@ func (s *Service) worthMirroring(q *query) bool {
 		// The upstream answers a consistent get as cheaply as it answers a barrier.
 		return filled && q.freshness != current
 	}
-}
-
-// answer returns an answer from the mirror, yet without its content.
-func (rd *read) answer() *Answer {
-	return &Answer{Format: rd.format, Warnings: rd.feed.Warnings}
 }
 
 // clearance returns a time as of which the caller may have the state that has

@@ -14,30 +14,30 @@ import (
 
 // forwardWatch has the upstream serve a watch, and passes its events on for as
 // long as the caller has a lease.
-func (s *Service) forwardWatch(r *Request) (*Answer, error) {
+func (s *Service) forwardWatch(r *Request) *Answer {
 	resp, err := s.send(r, r.URL, eventHeader(r.Header))
 	if err != nil {
-		return nil, err
+		return &Answer{Forwarded: true, Failure: err}
 	}
 	if resp.StatusCode != http.StatusOK {
-		return forwarded(resp), nil
+		return forwarded(resp)
 	}
 	framing, err := wire.FramingOf(resp.Header.Get("Content-Type"))
 	if err != nil {
 		_ = resp.Body.Close()
-		return nil, apierrors.NewInternalError(err)
+		return &Answer{Forwarded: true, Failure: apierrors.NewInternalError(err)}
 	}
 	lease, err := s.Access.Authorize(r.Context(), r.Caller, r.Info, r.Wake)
 	if err != nil {
 		_ = resp.Body.Close()
-		return nil, err
+		return &Answer{Forwarded: true, Failure: err}
 	}
 
 	// Bookmarks and the timeout are the upstream's.
 	w := &Watch{Framing: framing, lease: lease, wake: r.Wake, expiry: r.Caller.Expires}
 	w.source = startRelay(resp.Body, framing, r.Wake, relayOptions{})
 	w.schedule(time.Now())
-	return &Answer{Forwarded: true, Warnings: resp.Header.Values("Warning"), Watch: w}, nil
+	return &Answer{Forwarded: true, Warnings: resp.Header.Values("Warning"), Watch: w}
 }
 
 // eventHeader returns the headers of a watch whose events will be read here.

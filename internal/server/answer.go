@@ -20,12 +20,15 @@ var bodyBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, wr
 
 // writeAnswer writes any answer but a watch.
 func (s *Server) writeAnswer(w http.ResponseWriter, r *http.Request, answer *reads.Answer) {
+	s.describeAnswer(w, answer)
 	var err error
-	if answer.Response != nil {
-		s.setSource(w, true)
+	switch {
+	case answer.Failure != nil:
+		writeError(w, r, answer.Failure)
+	case answer.Response != nil:
 		err = copyResponse(w, answer.Response)
-	} else {
-		s.setHeaders(w, answer, answer.Format.Encoding.MediaType())
+	default:
+		setContentType(w, answer.Format.Encoding.MediaType())
 		err = writeBody(w, r, answer)
 	}
 	if err != nil {
@@ -35,14 +38,9 @@ func (s *Server) writeAnswer(w http.ResponseWriter, r *http.Request, answer *rea
 	}
 }
 
-func (s *Server) setHeaders(w http.ResponseWriter, answer *reads.Answer, contentType string) {
-	s.setSource(w, answer.Forwarded)
-	header := w.Header()
-	header.Set("Content-Type", contentType)
-	header.Set("Cache-Control", noCache)
-	if len(answer.Warnings) > 0 {
-		header["Warning"] = answer.Warnings
-	}
+func setContentType(w http.ResponseWriter, contentType string) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Cache-Control", noCache)
 }
 
 func writeBody(w http.ResponseWriter, r *http.Request, answer *reads.Answer) (err error) {

@@ -40,8 +40,9 @@ func (a Audit) record(w http.ResponseWriter, r *reads.Request, serve func(http.R
 
 // refuse answers a request that was not admitted, and records a failed authentication.
 func (s *Server) refuse(w http.ResponseWriter, r *reads.Request, err error) {
-	s.setSource(w, false)
-	var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { writeError(w, r, err) })
+	var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.writeAnswer(w, r, &reads.Answer{Failure: err})
+	})
 	if a := s.options.Audit; a.Sink != nil && apierrors.IsUnauthorized(err) {
 		handler = filters.WithAuditInit(filters.WithFailedAuthenticationAudit(handler, a.Sink, a.Policy))
 	}

@@ -120,34 +120,33 @@ func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
 		s.serveOwn(w, r, handler)
 		return
 	}
-	if r.Info.IsResourceRequest && r.Info.Verb == "watch" {
+	if r.IsWatch() {
 		s.serveWatch(w, r)
 		return
 	}
-	if r.Info.IsResourceRequest && r.Info.Verb == "list" {
+	if r.IsList() {
 		flow := r.Caller.Flow()
 		if err := s.lists.take(flow); err != nil {
-			s.counts.limited.Add(1)
-			writeError(w, r.Request, err)
+			s.overLimit(w, r.Request, err)
 			return
 		}
 		defer s.lists.give(flow)
 	}
 
-	answer, err := s.options.Reads.Serve(r)
-	switch {
-	case errors.Is(err, reads.ErrForward):
-		s.forward(w, r)
-	case err != nil:
-		s.setSource(w, false)
-		writeError(w, r.Request, err)
-	default:
+	if answer := s.options.Reads.Serve(r); answer != nil {
 		s.writeAnswer(w, r.Request, answer)
+	} else {
+		s.forward(w, r)
 	}
 }
 
+func (s *Server) overLimit(w http.ResponseWriter, r *http.Request, err error) {
+	s.counts.limited.Add(1)
+	s.writeAnswer(w, r, &reads.Answer{Failure: err})
+}
+
 func (s *Server) forward(w http.ResponseWriter, r *reads.Request) {
-	s.setSource(w, true)
+	s.describeAnswer(w, &reads.Answer{Forwarded: true})
 	identity, err := s.options.Reads.Access.Identity(r.Context(), r.Caller, r.Info)
 	if err == nil {
 		err = limitBody(w, r)
@@ -184,13 +183,17 @@ func (s *Server) serveOwn(w http.ResponseWriter, r *reads.Request, handler http.
 	handler.ServeHTTP(w, r.Request)
 }
 
-func (s *Server) setSource(w http.ResponseWriter, forwarded bool) {
-	if forwarded {
+// describeAnswer sets the headers that say where an answer is from and what it warns of.
+func (s *Server) describeAnswer(w http.ResponseWriter, answer *reads.Answer) {
+	if answer.Forwarded {
 		s.counts.forwarded.Add(1)
 		w.Header().Set(SourceHeader, SourceUpstream)
 	} else {
 		s.counts.mirrored.Add(1)
 		w.Header().Set(SourceHeader, SourceMirror)
+	}
+	if len(answer.Warnings) > 0 {
+		w.Header()["Warning"] = answer.Warnings
 	}
 }
 

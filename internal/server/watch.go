@@ -15,8 +15,7 @@ import (
 func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
 	flow := r.Caller.Flow()
 	if err := s.watches.take(flow); err != nil {
-		s.counts.limited.Add(1)
-		writeError(w, r.Request, err)
+		s.overLimit(w, r.Request, err)
 		return
 	}
 	defer s.watches.give(flow)
@@ -28,20 +27,25 @@ func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
 		default:
 		}
 	}
-	answer := s.openWatch(w, r)
-	if answer == nil {
-		return
+	answer := &reads.Answer{Failure: errShuttingDown}
+	if !s.open.isDraining() {
+		answer = s.options.Reads.Serve(r)
 	}
 	watch := answer.Watch
+	if watch == nil {
+		s.writeAnswer(w, r.Request, answer)
+		return
+	}
 	defer watch.Stop()
 	s.open.add(watch)
 	defer s.open.remove(watch)
 
-	s.setHeaders(w, answer, watch.Framing.StreamType())
+	s.describeAnswer(w, answer)
 	if wsstream.IsWebSocketRequest(r.Request) {
 		s.serveWebSocket(w, r.Request, watch, woken)
 		return
 	}
+	setContentType(w, watch.Framing.StreamType())
 	out := &httpStream{w: w, framing: watch.Framing, gzip: watch.InitialSize > gzipThreshold && acceptsGzip(r.Request)}
 	if out.gzip {
 		announceGzip(w)
@@ -50,25 +54,6 @@ func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
 	if w.FlushError() == nil {
 		pump(r.Context(), watch, woken, out.send)
 	}
-}
-
-// openWatch returns an answer with a watch, or writes another and returns nil.
-func (s *Server) openWatch(w http.ResponseWriter, r *reads.Request) *reads.Answer {
-	if s.open.isDraining() {
-		writeError(w, r.Request, errShuttingDown)
-		return nil
-	}
-	answer, err := s.options.Reads.Serve(r)
-	switch {
-	case err != nil:
-		s.setSource(w, false)
-		writeError(w, r.Request, err)
-	case answer.Watch == nil:
-		s.writeAnswer(w, r.Request, answer)
-	default:
-		return answer
-	}
-	return nil
 }
 
 // A batch is the memory for one round of sending. An idle watch has none.

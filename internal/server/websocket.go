@@ -15,6 +15,7 @@ import (
 
 // serveWebSocket serves the standard WebSocket watch: one event to a message.
 func (s *Server) serveWebSocket(w http.ResponseWriter, r *http.Request, watch *reads.Watch, woken <-chan struct{}) {
+	w.Header().Del(auditIDHeader) // as in kube-apiserver's handshake
 	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{
 		Subprotocols:       offeredProtocols(r),
 		InsecureSkipVerify: true, // of the origin, which kube-apiserver does not check either

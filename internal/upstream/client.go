@@ -50,7 +50,7 @@ type Client struct {
 }
 
 // A route is a pair of transports with the same credentials. Only HTTP/1.1 can upgrade.
-type route struct{ requests, upgrades http.RoundTripper }
+type route struct{ http2, http1 http.RoundTripper }
 
 // NewClient returns a client with the identity of config.
 func NewClient(config *rest.Config) (*Client, error) {
@@ -87,12 +87,12 @@ func NewClient(config *rest.Config) (*Client, error) {
 }
 
 func (c *Client) newRoute(config *rest.Config) (r route, err error) {
-	if r.requests, err = c.transport(config); err != nil {
+	if r.http2, err = c.transport(config); err != nil {
 		return r, err
 	}
 	config = rest.CopyConfig(config)
 	config.NextProtos = []string{"http/1.1"}
-	r.upgrades, err = c.transport(config)
+	r.http1, err = c.transport(config)
 	return r, err
 }
 
@@ -160,7 +160,7 @@ func statusError(body []byte, code int) error {
 	}
 	return &apierrors.StatusError{ErrStatus: metav1.Status{
 		Status:  metav1.StatusFailure,
-		Code:    int32(code), //nolint:gosec // an HTTP status
+		Code:    int32(code),
 		Message: fmt.Sprintf("the upstream answered %d %s", code, http.StatusText(code)),
 	}}
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/catalog"
 	"github.com/kubefan/kubefan/internal/mirror"
+	"github.com/kubefan/kubefan/internal/selector"
 	"github.com/kubefan/kubefan/internal/wire"
 )
 
@@ -42,7 +43,8 @@ type Feed struct {
 	filled           chan struct{}
 
 	pool    *Pool
-	started time.Time // the fill reflects every write that had finished by then
+	schema  *selector.Schema // of what the mirror stores
+	started time.Time        // the fill reflects every write that had finished by then
 	ctx     context.Context
 	stop    context.CancelCauseFunc // the cause is what watchers are told
 	size    atomic.Int64            // what the pool has been charged
@@ -52,9 +54,9 @@ type Feed struct {
 }
 
 func newFeed(ctx context.Context, pool *Pool, r *catalog.Resource, encoding wire.Encoding) *Feed {
-	f := &Feed{Resource: r, Format: wire.Format{Encoding: encoding}, filled: make(chan struct{}), pool: pool, started: time.Now()}
+	f := &Feed{Resource: r, Format: wire.Format{Encoding: encoding}, filled: make(chan struct{}), pool: pool, schema: r.Schema, started: time.Now()}
 	if r.Origin == catalog.Custom && encoding == wire.Protobuf {
-		f.Format.Metadata = metav1.SchemeGroupVersion.Version
+		f.Format.Metadata, f.schema = metav1.SchemeGroupVersion.Version, selector.MetadataOnly
 	}
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", r.String(), "encoding", encoding.MediaType()))
 	f.ctx, f.stop = context.WithCancelCause(ctx)
@@ -99,13 +101,13 @@ func (f *Feed) fill() (*stream, error) {
 
 	var objects []*wire.Object
 	for {
-		event, o, err := s.next(f.Resource.Schema)
+		event, o, err := s.next(f.schema)
 		if err != nil {
 			s.close()
 			return nil, err
 		}
 		if event.EndsInitialEvents() {
-			f.Mirror, f.BookmarkTemplate, f.Warnings = mirror.New(f.Resource.Schema, o.RV, objects), o.Raw, s.header.Values("Warning")
+			f.Mirror, f.BookmarkTemplate, f.Warnings = mirror.New(f.schema, o.RV, objects), o.Raw, s.header.Values("Warning")
 			f.pool.charge(f, f.Mirror.Stats().StoreSize)
 			return s, nil
 		}
@@ -130,7 +132,7 @@ func (f *Feed) fillFailure(err error) error {
 func (f *Feed) follow(s *stream) error {
 	defer s.close()
 	for {
-		event, o, err := s.next(f.Resource.Schema)
+		event, o, err := s.next(f.schema)
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,9 @@
 package upstream
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -47,9 +49,13 @@ func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) {
 	if f.id.User != nil {
 		via = f.client.impersonating
 	}
-	next := via.requests
-	if req.Header.Get("Upgrade") != "" {
-		next = via.upgrades
+	next := via.http2
+	// kube-apiserver shuts down an HTTP/2 connection that has carried an anonymous
+	// request, which would disturb the other callers on it.
+	if req.Header.Get("Upgrade") != "" || f.id.User == nil && f.id.Token == "" {
+		next = via.http1
+	} else if err := makeRepeatable(req); err != nil {
+		return nil, err
 	}
 
 	if u := f.id.User; u != nil {
@@ -65,6 +71,19 @@ func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) {
 		req.Header.Set("Authorization", "Bearer "+f.id.Token)
 	}
 	return next.RoundTrip(req)
+}
+
+// makeRepeatable reads a small body ahead, so that the transport can send it again
+// if the upstream was shutting the connection down and never saw the request.
+func makeRepeatable(req *http.Request) error {
+	const largestWrite = 3 << 20 // that kube-apiserver accepts
+	if req.ContentLength <= 0 || req.ContentLength > largestWrite {
+		return nil
+	}
+	body, err := io.ReadAll(req.Body)
+	req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	req.Body, _ = req.GetBody()
+	return err
 }
 
 func carriesIdentity(header string) bool {

@@ -78,7 +78,7 @@ func (f *Feed) compare() error {
 	if _, err := f.barrier(); err != nil {
 		return err
 	}
-	everything, err := selector.New(f.Resource.Schema, metav1.NamespaceAll, nil, nil)
+	everything, err := selector.New(f.schema, metav1.NamespaceAll, nil, nil)
 	if err != nil {
 		return err
 	}

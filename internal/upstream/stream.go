@@ -46,7 +46,7 @@ func (f *Feed) watch(ctx context.Context, format wire.Format, query url.Values) 
 	query.Set("watch", "true")
 	query.Set("allowWatchBookmarks", "true")
 	if !query.Has("timeoutSeconds") {
-		timeout := minWatchTimeout + rand.N(minWatchTimeout) //nolint:gosec // jitter
+		timeout := minWatchTimeout + rand.N(minWatchTimeout)
 		query.Set("timeoutSeconds", strconv.Itoa(int(timeout.Seconds())))
 	}
 
