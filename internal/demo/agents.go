@@ -2,6 +2,7 @@ package demo
 
 import (
 	"context"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -13,23 +14,26 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/connrotation"
 )
 
 // agents are the demo's own clients. Like a kubelet, each has its node's certificate, its own
 // connection, and stock informers on its Node and on the pods bound to it.
 type agents struct {
 	informers []cache.Controller
+	dialer    *connrotation.Dialer
 	events    atomic.Int64 // changes received by all of them, not counting the initial state
 }
 
 func newAgents(configFor func(user string, groups ...string) (*rest.Config, error)) (*agents, error) {
-	a := &agents{}
+	a := &agents{dialer: connrotation.NewDialer(new(net.Dialer).DialContext)}
 	for node := range nodeCount {
 		name := nodeName(node)
 		config, err := configFor("system:node:"+name, user.NodesGroup)
 		if err != nil {
 			return nil, err
 		}
+		config.Dial = a.dialer.DialContext
 		client, err := corev1client.NewForConfig(config)
 		if err != nil {
 			return nil, err
@@ -67,6 +71,7 @@ func (a *agents) start(ctx context.Context) (stop func()) {
 	return func() {
 		cancel()
 		running.Wait()
+		a.dialer.CloseAll() // or the gateway's shutdown would wait for them
 	}
 }
 
