@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/upstream"
 )
@@ -127,7 +129,8 @@ func (r *reviewer) create(ctx context.Context, flow string, client rest.Interfac
 	defer done()
 
 	count.Add(1)
-	limited, cancel := context.WithTimeout(ctx, upstream.RequestTimeout)
+	// At a high verbosity client-go logs bodies, and that of a TokenReview is a token.
+	limited, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), upstream.RequestTimeout)
 	defer cancel()
 	err = client.Post().Resource(resource).Body(review).Do(limited).Into(review)
 	var answered apierrors.APIStatus

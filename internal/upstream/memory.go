@@ -43,6 +43,11 @@ func (p *Pool) charge(f *Feed, size int64) {
 	}
 }
 
+func (f *Feed) isTooLarge() bool {
+	refusal := f.refusal()
+	return refusal != nil && refusal.retryAfter == tooLargeRetryInterval
+}
+
 // shareJournalMemory gives half of it out evenly and half by size. A journal takes
 // no more than a tenth of its mirror, or the default if that is more.
 func (p *Pool) shareJournalMemory() {

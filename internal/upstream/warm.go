@@ -42,15 +42,18 @@ func (p *Pool) isWarm(r *catalog.Resource) bool {
 	return slices.ContainsFunc(p.options.Warm, func(w WarmResource) bool { return w.GroupVersionResource == r.GroupVersionResource })
 }
 
-// Warmed reports whether every warm mirror has been filled. It stays true from
-// then on: a refill happens on all replicas at once, and must not make them all unready.
+// Warmed reports whether every warm mirror has been filled or found not to fit.
+// It stays true from then on: a refill happens on all replicas at once, and must
+// not make them all unready.
 func (p *Pool) Warmed() bool { return p.warmed.Load() }
 
 func (p *Pool) keepWarm() {
 	warmed := true
 	for _, w := range p.options.Warm {
 		r := p.catalog.Lookup(w.GroupVersionResource)
-		if r == nil || !Mirrorable(r) || !p.use(feedKey{r, w.Encoding}).isFilled() {
+		if r == nil || !Mirrorable(r) {
+			warmed = false
+		} else if f := p.use(feedKey{r, w.Encoding}); !f.isFilled() && !f.isTooLarge() {
 			warmed = false
 		}
 	}
