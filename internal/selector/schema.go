@@ -1,6 +1,7 @@
 package selector
 
 import (
+	"regexp"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -25,15 +26,17 @@ type fieldIndex struct {
 type Field struct {
 	Label string
 	Type  FieldType
-	// JSON is the path to the value in JSON. The step "0" enters the first element of a list.
+	// JSON is the path to the value in JSON.
 	JSON []string
-	// Protobuf is the same path in field numbers, with First for the step "0".
-	// A custom resource has none.
+	// Protobuf is the same path in field numbers. A custom resource has none.
 	Protobuf []protowire.Number
 }
 
-// First is the step of a protobuf path that enters the first of a repeated field.
-const First protowire.Number = 0
+// The steps that enter the first element of a list, in each kind of path.
+const (
+	First       protowire.Number = 0
+	FirstInJSON string           = "[0]"
+)
 
 // A FieldType says how a field's value is spelled.
 type FieldType int
@@ -67,10 +70,17 @@ var MetadataOnly = newSchema(withNamespace)
 func Custom(namespaced bool, paths []string) *Schema {
 	var selectable []Field
 	for _, path := range paths {
-		selectable = append(selectable, field(strings.TrimPrefix(path, "."), Text))
+		if plainPath.MatchString(path) {
+			selectable = append(selectable, field(path[1:], Text))
+		}
 	}
 	return newSchema(namespaced, selectable...)
 }
+
+// kube-apiserver accepts a path such as ".spec.*" or ".spec.$ref" as a list of
+// keys, and then evaluates it as JSONPath. Only a path that means the same in both
+// readings is in a schema. A request that uses another is forwarded.
+var plainPath = regexp.MustCompile(`^(\.[\pL\pN_/-]+)+$`)
 
 // Whether a resource accepts the label metadata.namespace. For built-in ones
 // that does not follow from their scope.
@@ -88,7 +98,7 @@ var builtIn = map[string]*Schema{
 		field("spec.hostNetwork", Boolean, 2, 11),
 		field("status.phase", Text, 3, 1),
 		field("status.nominatedNodeName", Text, 3, 11),
-		field("status.podIP", Text, 3, 12, First, 1).at("status.podIPs.0.ip"),
+		field("status.podIP", Text, 3, 12, First, 1).at("status.podIPs.[0].ip"),
 	).with("spec.host", 0).with("status.podIPs", emptySlot),
 	"nodes":      newSchema(withoutNamespace, field("spec.unschedulable", Boolean, 2, 4)),
 	"namespaces": newSchema(withoutNamespace, field("status.phase", Text, 3, 1)),

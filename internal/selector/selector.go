@@ -31,7 +31,7 @@ type fieldRequirement struct {
 
 // New returns the selector of a request in namespace, or across namespaces if
 // that is empty. A nil label or field selector selects everything. New fails on
-// a field label that the schema does not know.
+// a field label that the schema does not know, and on labels.Nothing and fields.Nothing.
 func New(schema *Schema, namespace string, label labels.Selector, field fields.Selector) (*Selector, error) {
 	s := &Selector{scope: namespace, namespace: namespace}
 	if label != nil {
@@ -42,6 +42,10 @@ func New(schema *Schema, namespace string, label labels.Selector, field fields.S
 	}
 	if field == nil {
 		return s, nil
+	}
+	// What is left without the terms is fields.Nothing, which has no requirements.
+	if rest, err := field.Transform(func(_, _ string) (string, string, error) { return "", "", nil }); err != nil || !rest.Empty() {
+		return nil, fmt.Errorf("field selector %T cannot be expressed as requirements", field)
 	}
 	for _, r := range field.Requirements() {
 		slot, ok := schema.slots[r.Field]

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"io"
+	"math"
 
 	"github.com/fxamacker/cbor/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,10 +18,14 @@ type cborFraming struct{}
 // selfDescribed is the tag with which Kubernetes starts a CBOR document.
 const selfDescribed = "\xd9\xd9\xf7"
 
+// cborStreams has kube-apiserver's limits. The library's own would end a watch at
+// an object that is 32 levels deep, as the schema in a CRD can be.
+var cborStreams = must(cbor.DecOptions{MaxNestedLevels: 10000, MaxArrayElements: math.MaxInt32, MaxMapPairs: 1 << 21}.DecMode())
+
 func (cborFraming) StreamType() string { return runtime.ContentTypeCBORSequence }
 
 func (cborFraming) ReadEvents(stream io.Reader) EventReader {
-	decoder := cbor.NewDecoder(stream)
+	decoder := cborStreams.NewDecoder(stream)
 	return func() (Event, error) {
 		var frame cbor.RawMessage
 		if err := decoder.Decode(&frame); err != nil {

@@ -59,8 +59,13 @@ func (f Format) Event(t watch.EventType, raw []byte) Event {
 // empty object of the kind is spelled.
 func (f Format) Bookmark(template []byte, rv uint64, endsInitialEvents bool) Event {
 	metadata := &metav1.ObjectMeta{ResourceVersion: formatRV(rv)}
+	if f.Metadata == "" {
+		// Conversion annotates even an empty DaemonSet, though not its metadata-only form.
+		metadata.Annotations = f.Encoding.annotations(template)
+		delete(metadata.Annotations, metav1.InitialEventsAnnotationKey)
+	}
 	if endsInitialEvents {
-		metadata.Annotations = map[string]string{metav1.InitialEventsAnnotationKey: "true"}
+		metav1.SetMetaDataAnnotation(metadata, metav1.InitialEventsAnnotationKey, "true")
 	}
 	return f.Event(watch.Bookmark, f.Encoding.withMetadata(template, metadata))
 }

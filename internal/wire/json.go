@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"slices"
 	"strconv"
@@ -12,18 +13,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	kjson "sigs.k8s.io/json"
 
 	"github.com/kubefan/kubefan/internal/selector"
 )
 
-// jsonEncoding relies on ReadEvents to have checked that an object is valid JSON.
 type jsonEncoding struct{}
 
 func (jsonEncoding) MediaType() string  { return runtime.ContentTypeJSON }
 func (jsonEncoding) StreamType() string { return runtime.ContentTypeJSON }
 
 func (jsonEncoding) ReadEvents(stream io.Reader) EventReader {
-	decoder := json.NewDecoder(stream)
+	decoder := kjson.NewDecoderCaseSensitivePreserveInts(stream)
 	return func() (Event, error) {
 		var event struct {
 			Type   watch.EventType `json:"type"`
@@ -31,6 +32,9 @@ func (jsonEncoding) ReadEvents(stream io.Reader) EventReader {
 		}
 		if err := decoder.Decode(&event); err != nil {
 			return Event{}, err
+		}
+		if string(event.Object) == "null" {
+			event.Object = nil
 		}
 		return checkEvent(Event{Type: event.Type, Object: event.Object})
 	}
@@ -52,38 +56,43 @@ func (jsonEncoding) ErrorEvent(status metav1.Status) Event {
 }
 
 func (jsonEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, error) {
-	// Every string that is kept is cloned, or it would hold on to this copy.
-	object := gjson.ParseBytes(raw)
-	metadata := object.Get("metadata")
-	if !object.IsObject() || !metadata.IsObject() {
+	if !bytes.HasPrefix(raw, []byte("{")) || !bytes.HasSuffix(raw, []byte("}")) || !gjson.ValidBytes(raw) {
+		return nil, errors.New("object is not a JSON object")
+	}
+	var r jsonReader
+	object := members(gjson.ParseBytes(raw))
+	metadata := members(r.one(object, "metadata"))
+	if metadata == nil {
 		return nil, errNoMetadata
 	}
 	attributes := selector.Attributes{
-		Namespace: metadata.Get("namespace").Str,
-		Name:      strings.Clone(metadata.Get("name").Str),
+		Namespace: r.text(r.one(metadata, "namespace")),
+		Name:      r.text(r.one(metadata, "name")),
 		Fields:    make([]string, len(schema.Fields)),
 	}
-	if labels := metadata.Get("labels"); labels.IsObject() {
-		for key, value := range labels.ForEach {
-			attributes.Labels = append(attributes.Labels, selector.Term{Key: strings.Clone(key.Str), Value: strings.Clone(value.Str)})
-		}
+	for _, label := range members(r.one(metadata, "labels")) {
+		attributes.Labels = append(attributes.Labels, selector.Term{Key: r.text(label.key), Value: r.text(label.value)})
 	}
 	for i, field := range schema.Fields {
-		value := object
-		for _, step := range field.JSON {
-			value = value.Get(gjson.Escape(step))
-		}
-		if value.Type == gjson.Null {
-			attributes.Fields[i] = field.Type.Absent()
-		} else {
-			attributes.Fields[i] = strings.Clone(value.String())
-		}
+		attributes.Fields[i] = r.field(object, field)
 	}
-	return newObject(raw, metadata.Get("resourceVersion").Str, attributes)
+	rv := r.text(r.one(metadata, "resourceVersion"))
+	if r.err != nil {
+		return nil, r.err
+	}
+	return newObject(raw, rv, attributes)
 }
 
 func (jsonEncoding) WithRV(raw []byte, rv uint64) []byte {
 	return replaceJSON(raw, "metadata.resourceVersion", strconv.AppendQuote(nil, formatRV(rv)))
+}
+
+func (jsonEncoding) annotations(raw []byte) map[string]string {
+	annotations := map[string]string{}
+	for _, annotation := range members(gjson.GetBytes(raw, "metadata.annotations")) {
+		annotations[annotation.key.Str] = annotation.value.Str
+	}
+	return annotations
 }
 
 func (jsonEncoding) withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte {

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metav1beta1 "k8s.io/apimachinery/pkg/apis/meta/v1beta1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -31,13 +33,16 @@ const (
 	typeAPIVersion protowire.Number = 1
 	typeKind       protowire.Number = 2
 
-	bodyMetadata protowire.Number = 1 // of an object and of a list
+	bodyMetadata protowire.Number = 1
+
+	listMetadata protowire.Number = 1
 	listItems    protowire.Number = 2
 
-	metadataName      protowire.Number = 1
-	metadataNamespace protowire.Number = 3
-	metadataRV        protowire.Number = 6
-	metadataLabels    protowire.Number = 11
+	metadataName        protowire.Number = 1
+	metadataNamespace   protowire.Number = 3
+	metadataRV          protowire.Number = 6
+	metadataLabels      protowire.Number = 11
+	metadataAnnotations protowire.Number = 12
 
 	entryKey   protowire.Number = 1
 	entryValue protowire.Number = 2
@@ -88,7 +93,7 @@ func (protobufEncoding) ReadEvents(stream io.Reader) EventReader {
 func (p protobufEncoding) AppendFrame(dst []byte, e Event) []byte {
 	start := len(dst)
 	dst = p.AppendMessage(append(dst, 0, 0, 0, 0), e)
-	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4)) //nolint:gosec // bounded by maxFrameSize
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
 	return dst
 }
 
@@ -116,11 +121,8 @@ func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, err
 		Name:      string(r.bytes(metadata, metadataName)),
 		Fields:    make([]string, len(schema.Fields)),
 	}
-	for entry := range r.each(metadata, metadataLabels, protowire.BytesType) {
-		attributes.Labels = append(attributes.Labels, selector.Term{
-			Key:   string(r.bytes(entry.bytes, entryKey)),
-			Value: string(r.bytes(entry.bytes, entryValue)),
-		})
+	for key, value := range r.entries(metadata, metadataLabels) {
+		attributes.Labels = append(attributes.Labels, selector.Term{Key: key, Value: value})
 	}
 	for i, field := range schema.Fields {
 		switch field.Type {
@@ -129,7 +131,7 @@ func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, err
 		case selector.Boolean:
 			attributes.Fields[i] = strconv.FormatBool(r.varint(body, field.Protobuf...) != 0)
 		case selector.Integer:
-			attributes.Fields[i] = strconv.Itoa(int(int32(r.varint(body, field.Protobuf...)))) //nolint:gosec // how protobuf decodes an int32
+			attributes.Fields[i] = strconv.Itoa(int(int32(r.varint(body, field.Protobuf...))))
 		}
 	}
 	rv := r.bytes(metadata, metadataRV)
@@ -144,6 +146,11 @@ func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, err
 
 func (protobufEncoding) WithRV(raw []byte, rv uint64) []byte {
 	return replaceField([]byte(magic), raw[len(magic):], []byte(formatRV(rv)), envelopeBody, bodyMetadata, metadataRV)
+}
+
+func (protobufEncoding) annotations(raw []byte) map[string]string {
+	var r protoReader
+	return maps.Collect(r.entries(r.bytes(raw[len(magic):], envelopeBody, bodyMetadata), metadataAnnotations))
 }
 
 func (protobufEncoding) withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte {
@@ -169,21 +176,28 @@ func bodyOf(raw []byte, metadataOnly bool) []byte {
 }
 
 func (protobufEncoding) writeList(w io.Writer, list *List, f Format) error {
-	metadata := must(list.Meta.Marshal())
-	size := fieldSize(bodyMetadata, len(metadata))
+	var before, after []byte // the items
+	items := listItems
+	if metadata := must(list.Meta.Marshal()); f.Metadata == metav1beta1.SchemeGroupVersion.Version {
+		// This one kind of list has its two fields the other way round.
+		items, after = listMetadata, appendField(nil, listItems, metadata)
+	} else {
+		before = appendField(nil, listMetadata, metadata)
+	}
+	size := len(before) + len(after)
 	for _, item := range list.Items {
-		size += fieldSize(listItems, len(bodyOf(item.Raw, f.Metadata != "")))
+		size += fieldSize(items, len(bodyOf(item.Raw, f.Metadata != "")))
 	}
 
 	out := stickyWriter{w: w}
-	header := appendField(openEnvelope(nil, list.Type, size), bodyMetadata, metadata)
+	header := append(openEnvelope(nil, list.Type, size), before...)
 	out.write(header)
 	for i := 0; i < len(list.Items) && out.err == nil; i++ {
 		body := bodyOf(list.Items[i].Raw, f.Metadata != "")
-		out.write(appendFieldHeader(header[:0], listItems, len(body)))
+		out.write(appendFieldHeader(header[:0], items, len(body)))
 		out.write(body)
 	}
-	out.write(closeEnvelope(header[:0]))
+	out.write(closeEnvelope(after))
 	return out.err
 }
 

@@ -18,13 +18,7 @@ type protoField struct {
 
 // A protoReader finds fields in protobuf messages. It keeps its first error, and
 // takes a field that it cannot read for an absent one.
-type protoReader struct{ err error }
-
-func (r *protoReader) fail(err error) {
-	if r.err == nil {
-		r.err = err
-	}
-}
+type protoReader struct{ firstError }
 
 // each yields the fields of message that have this number.
 func (r *protoReader) each(message []byte, number protowire.Number, want protowire.Type) iter.Seq[protoField] {
@@ -71,9 +65,12 @@ func (r *protoReader) one(message []byte, number protowire.Number, want protowir
 	return found
 }
 
-// at returns the field at the end of a path through nested messages.
+// at returns the field at the end of a path through nested messages. An empty
+// path leads to none.
 func (r *protoReader) at(message []byte, path []protowire.Number, want protowire.Type) protoField {
 	switch {
+	case len(path) == 0:
+		return protoField{}
 	case len(path) == 1:
 		return r.one(message, path[0], want)
 	case path[1] == selector.First:
@@ -94,6 +91,17 @@ func (r *protoReader) varint(message []byte, path ...protowire.Number) uint64 {
 	return r.at(message, path, protowire.VarintType).varint
 }
 
+// entries yields the keys and values of a map of strings.
+func (r *protoReader) entries(message []byte, number protowire.Number) iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for entry := range r.each(message, number, protowire.BytesType) {
+			if !yield(string(r.bytes(entry.bytes, entryKey)), string(r.bytes(entry.bytes, entryValue))) {
+				return
+			}
+		}
+	}
+}
+
 // replaceField appends message to dst with another value at the end of path.
 func replaceField(dst, message, value []byte, path ...protowire.Number) []byte {
 	var r protoReader
@@ -111,7 +119,7 @@ func fieldSize(number protowire.Number, size int) int {
 }
 
 func appendFieldHeader(dst []byte, number protowire.Number, size int) []byte {
-	return protowire.AppendVarint(protowire.AppendTag(dst, number, protowire.BytesType), uint64(size)) //nolint:gosec // a length
+	return protowire.AppendVarint(protowire.AppendTag(dst, number, protowire.BytesType), uint64(size))
 }
 
 func appendField[T ~string | ~[]byte](dst []byte, number protowire.Number, value T) []byte {

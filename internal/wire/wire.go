@@ -12,7 +12,9 @@ import (
 	"fmt"
 	"io"
 	"mime"
+	"slices"
 	"strconv"
+	"strings"
 	"unsafe"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,6 +50,12 @@ func newObject(raw []byte, rv string, attributes selector.Attributes) (*Object, 
 	if o.RV, err = strconv.ParseUint(rv, 10, 64); err != nil {
 		return nil, fmt.Errorf("object %q has the resourceVersion %q, which is not a number", o.Key, rv)
 	}
+	slices.SortFunc(o.Labels, func(a, b selector.Term) int { return strings.Compare(a.Key, b.Key) })
+	for i := 1; i < len(o.Labels); i++ {
+		if key := o.Labels[i].Key; key == o.Labels[i-1].Key {
+			return nil, fmt.Errorf("object %q has the label %q twice", o.Key, key)
+		}
+	}
 	return o, nil
 }
 
@@ -70,8 +78,8 @@ type Event struct {
 }
 
 // EndsInitialEvents reports whether e is the bookmark that follows the initial
-// state of a streaming list. A bookmark has no other annotation or content in
-// which the key could appear.
+// state of a streaming list. A bookmark holds nothing of a user's in which the
+// key could appear.
 func (e Event) EndsInitialEvents() bool {
 	return e.Type == watch.Bookmark && bytes.Contains(e.Object, []byte(metav1.InitialEventsAnnotationKey))
 }
@@ -100,11 +108,13 @@ type Encoding interface {
 	Framing
 	// MediaType returns the Content-Type of an object or list.
 	MediaType() string
-	// Parse reads what selectors need out of raw, which the result keeps.
+	// Parse reads what selectors need out of raw, which the result keeps. In
+	// protobuf, the fields of a custom resource's schema are all absent.
 	Parse(raw []byte, schema *selector.Schema) (*Object, error)
 	// WithRV returns raw with another resourceVersion.
 	WithRV(raw []byte, rv uint64) []byte
 
+	annotations(raw []byte) map[string]string
 	withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte
 	metadataOnly(raw []byte, as metav1.TypeMeta) []byte
 	writeList(w io.Writer, list *List, f Format) error
@@ -134,12 +144,13 @@ var errNoMetadata = errors.New("object has no metadata")
 
 func formatRV(rv uint64) string { return strconv.FormatUint(rv, 10) }
 
-// must unwraps the result of encoding a value whose type always encodes.
-func must(encoded []byte, err error) []byte {
+// must unwraps the result of a call that cannot fail, such as encoding a value
+// whose type always encodes.
+func must[T any](result T, err error) T {
 	if err != nil {
 		panic(err)
 	}
-	return encoded
+	return result
 }
 
 var statusType = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}
@@ -153,6 +164,15 @@ func checkEvent(e Event) (Event, error) {
 		}
 	}
 	return Event{}, errors.New("watch event has an unknown type or no object")
+}
+
+// A firstError keeps the first of the errors that it is told of.
+type firstError struct{ err error }
+
+func (f *firstError) fail(err error) {
+	if f.err == nil {
+		f.err = err
+	}
 }
 
 // A stickyWriter keeps its first error and drops every write after it.
