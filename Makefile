@@ -4,6 +4,10 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # Narrows test and lint, as in: make test PACKAGES=./internal/mirror
 PACKAGES ?= ./...
 
+# How long soak runs, and its seed. 0 takes a random one, which is printed.
+SOAK ?= 30m
+SEED ?= 0
+
 .DEFAULT_GOAL := help
 
 .PHONY: help
@@ -21,6 +25,10 @@ demo: build ## Run the gateway in front of a local, changing cluster
 .PHONY: test
 test: control-plane ## Run every test with the race detector
 	go test -race -timeout 20m $(PACKAGES)
+
+.PHONY: soak
+soak: control-plane ## Inject random faults for half an hour, or as in: make soak SOAK=5m SEED=7
+	go test -race -v -timeout 0 ./e2e/robustness -run TestPromisesHoldUnderFaults -soak $(SOAK) -seed $(SEED)
 
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint
