@@ -61,6 +61,7 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 	fs.StringVar(&f.TLSPrivateKeyFile, "tls-private-key-file", "", "The key of --tls-cert-file.")
 	fs.StringVar(&f.CertDir, "cert-dir", "", "Where to keep a self-signed certificate if --tls-cert-file is not given. Default: kubefan in the user's configuration folder.")
 	fs.StringVar(&f.ClientCAFile, "client-ca-file", "", "The authorities that sign client certificates. Default: the cluster's.")
+	fs.StringSliceVar(&f.CORSAllowedOrigins, "cors-allowed-origins", nil, "Other origins whose pages may use the bulk API with a token, such as https://dashboard.example.com.")
 	fs.DurationVar(&f.ShutdownDelay, "shutdown-delay", 0, "How long to go on serving after SIGTERM has failed readiness.")
 	fs.DurationVar(&f.ShutdownGrace, "shutdown-grace", gateway.DefaultShutdownGrace, "The most time over which open watches are then ended.")
 	fs.BoolVar(&f.Profiling, "profiling", false, "Serve the gateway's own /debug/pprof/ to authorized callers.")

@@ -71,11 +71,12 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 		return nil, err
 	}
 	g.server = server.New(server.Options{
-		Reads:   g.reads,
-		Started: g.started,
-		Warmed:  g.reads.Pool.Warmed,
-		Own:     g.ownRoutes(),
-		Audit:   recording,
+		Reads:          g.reads,
+		Started:        g.started,
+		Warmed:         g.reads.Pool.Warmed,
+		Own:            g.ownRoutes(),
+		Audit:          recording,
+		AllowedOrigins: options.CORSAllowedOrigins,
 		Limits: server.Limits{
 			WatchesPerCaller: options.MaxWatchesPerCaller,
 			ListsPerCaller:   options.MaxListsPerCaller,

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -26,6 +28,8 @@ type Options struct {
 	CertDir, TLSCertFile, TLSPrivateKeyFile, ClientCAFile string
 
 	Warm, CachedGets []string
+
+	CORSAllowedOrigins []string
 
 	IdleTimeout, SelfCheckInterval time.Duration
 	ReauthorizeAfter, OutageGrace  time.Duration
@@ -65,6 +69,11 @@ func (o *Options) complete() error {
 		return fmt.Errorf("--secure-port must be between 0 and 65535, not %d", o.SecurePort)
 	case (o.TLSCertFile == "") != (o.TLSPrivateKeyFile == ""):
 		return errors.New("--tls-cert-file and --tls-private-key-file must be given together")
+	}
+	for _, origin := range o.CORSAllowedOrigins {
+		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host || strings.Contains(origin, "*") {
+			return fmt.Errorf("--cors-allowed-origins takes whole origins with no path or pattern, such as https://dashboard.example.com, not %q", origin)
+		}
 	}
 	if o.TLSCertFile == "" && o.CertDir == "" {
 		dir, err := os.UserConfigDir()

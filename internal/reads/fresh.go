@@ -33,12 +33,8 @@ func (rd *read) freshen(ask func() *http.Response) (*http.Response, error) {
 		return nil, err
 	}
 
-	if done, lone := rd.feed.Lone(); lone {
-		if resp := ask(); resp != nil {
-			upstream.OnClose(resp, done)
-			return resp, nil
-		}
-		done()
+	if resp := rd.askIfLone(ask); resp != nil {
+		return resp, nil
 	}
 	if err = rd.feed.Prove(ctx, target); errors.Is(err, upstream.ErrUnproven) {
 		if resp := ask(); resp != nil {
@@ -47,6 +43,23 @@ func (rd *read) freshen(ask func() *http.Response) (*http.Response, error) {
 		return nil, upstream.Unavailable(err)
 	}
 	return nil, err
+}
+
+func (rd *read) askIfLone(ask func() *http.Response) *http.Response {
+	if rd.OneOfMany {
+		return nil
+	}
+	done, lone := rd.feed.Lone()
+	if !lone {
+		return nil
+	}
+	resp := ask()
+	if resp == nil {
+		done()
+	} else {
+		upstream.OnClose(resp, done)
+	}
+	return resp
 }
 
 // ask has the upstream answer an authorized read, and returns nil if it will not:

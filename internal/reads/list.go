@@ -13,8 +13,7 @@ import (
 )
 
 func (rd *read) get() (*Answer, error) {
-	// Only a resource with cached gets comes here without a resourceVersion.
-	cached := rd.freshness == current
+	cached := rd.freshness == current && rd.hasCachedGets()
 	if !cached {
 		if resp, err := rd.freshen(rd.askAsIs); err != nil {
 			return nil, err

@@ -42,6 +42,9 @@ type Request struct {
 	Info   *request.RequestInfo
 	// Arrived is when the request did. A consistent read reflects the writes before it.
 	Arrived time.Time
+	// OneOfMany marks a request that comes with many others for the same resource.
+	// Together they are worth a mirror and a proof, even if one alone would not be.
+	OneOfMany bool
 	// Wake is called, and must not block, when a watch may have more to say.
 	Wake func()
 }
@@ -99,6 +102,12 @@ func (s *Service) Serve(r *Request) *Answer {
 	return &Answer{Failure: apierrors.NewServiceUnavailable("kubefan is refilling its mirror")}
 }
 
+// Forward has the upstream answer a get or list for which Serve returned nil.
+func (s *Service) Forward(r *Request) *Answer {
+	resp, err := s.send(r, r.URL, endToEnd(r.Header))
+	return &Answer{Forwarded: true, Response: resp, Failure: err}
+}
+
 // A read is a request on its way to being answered from a mirror.
 type read struct {
 	*Service
@@ -110,7 +119,7 @@ type read struct {
 
 func (rd *read) fromMirror() (answer *Answer, err error) {
 	rd.query = parse(rd.Catalog, rd.Request)
-	if rd.query == nil || rd.Caller.Anonymous() || !rd.worthMirroring(rd.query) {
+	if rd.query == nil || rd.Caller.Anonymous() || !rd.worthMirroring() {
 		return nil, errForward
 	}
 
@@ -143,17 +152,21 @@ func (rd *read) fromMirror() (answer *Answer, err error) {
 }
 
 // worthMirroring spares a review for a request that will be forwarded anyway.
-func (s *Service) worthMirroring(q *query) bool {
-	filled, refused := s.Pool.Peek(q.resource, q.format.Encoding)
+func (rd *read) worthMirroring() bool {
+	filled, refused := rd.Pool.Peek(rd.resource, rd.format.Encoding)
 	switch {
 	case refused:
 		return false
-	case q.verb != verbGet || slices.Contains(s.CachedGets, q.resource.GroupVersionResource):
+	case rd.verb != verbGet || rd.OneOfMany || rd.hasCachedGets():
 		return true
 	default:
 		// The upstream answers a consistent get as cheaply as it answers a barrier.
-		return filled && q.freshness != current
+		return filled && rd.freshness != current
 	}
+}
+
+func (rd *read) hasCachedGets() bool {
+	return slices.Contains(rd.CachedGets, rd.resource.GroupVersionResource)
 }
 
 // clearance returns a time as of which the caller may have the state that has

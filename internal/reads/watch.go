@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/internal/access"
 	"github.com/kubefan/kubefan/internal/wire"
@@ -31,7 +31,7 @@ type source interface {
 }
 
 // A Watch is an open watch. It has no goroutine and never blocks: its owner calls
-// Next until that returns nothing, and again after the request's Wake.
+// Next until that leaves room in the slice, and again after the request's Wake.
 type Watch struct {
 	Framing wire.Framing
 	// InitialSize is roughly how many bytes the initial state of a streaming list has.
@@ -71,7 +71,7 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 		return w.appendBookmark(events, true), false
 	case reached(w.deadline, now):
 		return events, false
-	case more && len(events) == len(dst):
+	case more && len(events) < cap(dst): // so it was the horizon that stopped it
 		w.lease.Renew()
 	}
 
@@ -88,11 +88,7 @@ func (w *Watch) end(events []wire.Event, err error) []wire.Event {
 	if errors.Is(err, io.EOF) {
 		return events
 	}
-	var status apierrors.APIStatus
-	if !errors.As(err, &status) {
-		status = apierrors.NewInternalError(err)
-	}
-	return append(events, w.Framing.ErrorEvent(status.Status()))
+	return append(events, w.Framing.ErrorEvent(*responsewriters.ErrorToAPIStatus(err)))
 }
 
 func (w *Watch) appendBookmark(events []wire.Event, repeat bool) []wire.Event {
@@ -119,6 +115,20 @@ func (w *Watch) schedule(now time.Time) {
 		w.timer = time.AfterFunc(next.Sub(now), w.wake)
 	default:
 		w.timer.Reset(next.Sub(now))
+	}
+}
+
+// Ending says why a watch that has ended without an error did so.
+func (w *Watch) Ending() string {
+	switch now := time.Now(); {
+	case reached(w.expiry, now):
+		return "the credential has expired"
+	case w.leaving.Load():
+		return "this replica is shutting down"
+	case reached(w.deadline, now):
+		return "the watch has reached its timeout"
+	default:
+		return "its mirror has stopped, or the upstream has ended it"
 	}
 }
 

@@ -21,20 +21,14 @@ var bodyBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, wr
 // writeAnswer writes any answer but a watch.
 func (s *Server) writeAnswer(w http.ResponseWriter, r *http.Request, answer *reads.Answer) {
 	s.describeAnswer(w, answer)
-	var err error
 	switch {
 	case answer.Failure != nil:
 		writeError(w, r, answer.Failure)
 	case answer.Response != nil:
-		err = copyResponse(w, answer.Response)
+		abortOn(r, copyResponse(w, answer.Response))
 	default:
 		setContentType(w, answer.Format.Encoding.MediaType())
-		err = writeBody(w, r, answer)
-	}
-	if err != nil {
-		// The client must not take part of a body for the whole.
-		klog.FromContext(r.Context()).V(3).Info("Gave up on an answer", "path", r.URL.Path, "err", err)
-		panic(http.ErrAbortHandler)
+		abortOn(r, writeBody(w, r, func(body *bufio.Writer) error { return writeContent(body, answer) }))
 	}
 }
 
@@ -43,7 +37,8 @@ func setContentType(w http.ResponseWriter, contentType string) {
 	w.Header().Set("Cache-Control", noCache)
 }
 
-func writeBody(w http.ResponseWriter, r *http.Request, answer *reads.Answer) (err error) {
+// writeBody gathers the many small writes of produce into few, and compresses them if that pays.
+func writeBody(w http.ResponseWriter, r *http.Request, produce func(*bufio.Writer) error) error {
 	body := &compressIfLarge{w: w, accepted: acceptsGzip(r)}
 	buffer, _ := bodyBuffers.Get().(*bufio.Writer)
 	buffer.Reset(body)
@@ -52,18 +47,30 @@ func writeBody(w http.ResponseWriter, r *http.Request, answer *reads.Answer) (er
 		bodyBuffers.Put(buffer)
 	}()
 
-	if answer.List != nil {
-		err = answer.Format.WriteList(buffer, *answer.List)
-	} else {
-		err = answer.Format.WriteObject(buffer, answer.Object)
-	}
-	if err != nil {
+	if err := produce(buffer); err != nil {
 		return err
 	}
 	if err := buffer.Flush(); err != nil {
 		return err
 	}
 	return body.Close()
+}
+
+// writeContent writes the object or list of an answer from a mirror.
+func writeContent(w io.Writer, answer *reads.Answer) error {
+	if answer.List != nil {
+		return answer.Format.WriteList(w, *answer.List)
+	}
+	return answer.Format.WriteObject(w, answer.Object)
+}
+
+// abortOn breaks the connection or stream after an error, so that the client does
+// not take part of a body for the whole.
+func abortOn(r *http.Request, err error) {
+	if err != nil {
+		klog.FromContext(r.Context()).V(3).Info("Gave up on an answer", "path", r.URL.Path, "err", err)
+		panic(http.ErrAbortHandler)
+	}
 }
 
 func copyResponse(w http.ResponseWriter, resp *http.Response) error {

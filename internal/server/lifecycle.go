@@ -12,8 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-
-	"github.com/kubefan/kubefan/internal/reads"
 )
 
 // minDrainRate, in watches a second, lets a gateway that has few of them stop promptly.
@@ -85,14 +83,17 @@ func (s *Server) AwaitWatches(ctx context.Context) {
 	_ = wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) { return s.open.len() == 0, nil })
 }
 
-// A watchSet holds the open watches.
+// A leaver is a watch or a bulk socket. Leave makes it end cleanly, and does not block.
+type leaver interface{ Leave() }
+
+// A watchSet holds the open watches and sockets.
 type watchSet struct {
 	mu       sync.Mutex // guards the fields below
-	members  map[*reads.Watch]struct{}
+	members  map[leaver]struct{}
 	draining bool
 }
 
-func (s *watchSet) add(watch *reads.Watch) {
+func (s *watchSet) add(watch leaver) {
 	s.mu.Lock()
 	s.members[watch] = struct{}{}
 	late := s.draining
@@ -102,7 +103,7 @@ func (s *watchSet) add(watch *reads.Watch) {
 	}
 }
 
-func (s *watchSet) remove(watch *reads.Watch) {
+func (s *watchSet) remove(watch leaver) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.members, watch)
@@ -120,7 +121,7 @@ func (s *watchSet) isDraining() bool {
 	return s.draining
 }
 
-func (s *watchSet) startDraining() []*reads.Watch {
+func (s *watchSet) startDraining() []leaver {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.draining = true

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -60,6 +61,7 @@ func limitBody(w http.ResponseWriter, r *reads.Request) error {
 // A quota counts requests of one kind that are under way, by flow and in all.
 type quota struct {
 	what             string
+	refusals         *atomic.Int64
 	perFlow, overall bound
 
 	mu    sync.Mutex // guards the fields below
@@ -89,6 +91,7 @@ func (q *quota) take(flow string) error {
 }
 
 func (q *quota) exceeded(who string, b bound) error {
+	q.refusals.Add(1)
 	return apierrors.NewTooManyRequests(fmt.Sprintf("%s is at the limit of %d %s (%s)", who, b.limit, q.what, b.flag), 1)
 }
 

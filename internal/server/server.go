@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/internal/reads"
 	"github.com/kubefan/kubefan/internal/upstream"
 )
@@ -32,7 +33,8 @@ const (
 
 const auditIDHeader = "Audit-Id"
 
-// Options configure a Server. Every field must be set, but for Audit and Own.
+// Options configure a Server. Every field must be set, but for Own,
+// AllowedOrigins and Audit.
 type Options struct {
 	Reads *reads.Service
 	// Started is closed once Reads can be used. Until then requests wait.
@@ -41,9 +43,11 @@ type Options struct {
 	Warmed func() bool
 	// Own holds handlers that are served to authorized callers, by path. A path
 	// that ends in a slash stands for all below it.
-	Own    map[string]http.Handler
-	Limits Limits
-	Audit  Audit
+	Own map[string]http.Handler
+	// AllowedOrigins are the other origins from which a browser may use the bulk API.
+	AllowedOrigins []string
+	Limits         Limits
+	Audit          Audit
 }
 
 // A Server answers the Kubernetes API. It is safe for concurrent use.
@@ -51,6 +55,7 @@ type Server struct {
 	options        Options
 	lists, watches quota
 	open           watchSet
+	serving        atomic.Int64 // watches, on requests and on channels
 	unready        atomic.Bool
 	counts         struct{ mirrored, forwarded, limited, stalled atomic.Int64 }
 }
@@ -58,7 +63,7 @@ type Server struct {
 // New returns a server.
 func New(options Options) *Server {
 	limits := options.Limits
-	return &Server{
+	s := &Server{
 		options: options,
 		lists: quota{
 			what:    "concurrent lists",
@@ -71,14 +76,16 @@ func New(options Options) *Server {
 			perFlow: bound{limits.WatchesPerCaller, "--max-watches-per-caller"},
 			flows:   map[string]int{},
 		},
-		open: watchSet{members: map[*reads.Watch]struct{}{}},
+		open: watchSet{members: map[leaver]struct{}{}},
 	}
+	s.lists.refusals, s.watches.refusals = &s.counts.limited, &s.counts.limited
+	return s
 }
 
 var requestInfos = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if s.serveHealth(w, r) {
+	if s.serveHealth(w, r) || r.URL.Path == v1alpha1.Path && !s.admitOrigin(w, r) {
 		return
 	}
 	read := &reads.Request{Request: r, Arrived: time.Now()}
@@ -120,6 +127,10 @@ func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
 		s.serveOwn(w, r, handler)
 		return
 	}
+	if r.URL.Path == v1alpha1.Path {
+		s.serveBulk(w, r)
+		return
+	}
 	if r.IsWatch() {
 		s.serveWatch(w, r)
 		return
@@ -127,7 +138,7 @@ func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
 	if r.IsList() {
 		flow := r.Caller.Flow()
 		if err := s.lists.take(flow); err != nil {
-			s.overLimit(w, r.Request, err)
+			s.writeAnswer(w, r.Request, &reads.Answer{Failure: err})
 			return
 		}
 		defer s.lists.give(flow)
@@ -135,14 +146,9 @@ func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
 
 	if answer := s.options.Reads.Serve(r); answer != nil {
 		s.writeAnswer(w, r.Request, answer)
-	} else {
+	} else if !s.serveDiscovery(w, r) {
 		s.forward(w, r)
 	}
-}
-
-func (s *Server) overLimit(w http.ResponseWriter, r *http.Request, err error) {
-	s.counts.limited.Add(1)
-	s.writeAnswer(w, r, &reads.Answer{Failure: err})
 }
 
 func (s *Server) forward(w http.ResponseWriter, r *reads.Request) {
@@ -174,22 +180,35 @@ func (s *Server) own(path string) http.Handler {
 }
 
 func (s *Server) serveOwn(w http.ResponseWriter, r *reads.Request, handler http.Handler) {
-	lease, err := s.options.Reads.Access.Authorize(r.Context(), r.Caller, r.Info, nil)
-	if err != nil {
+	if err := s.authorize(r); err != nil {
 		writeError(w, r.Request, err)
 		return
 	}
-	lease.Release()
 	handler.ServeHTTP(w, r.Request)
+}
+
+// authorize checks a request once, and keeps no hold on the lease.
+func (s *Server) authorize(r *reads.Request) error {
+	lease, err := s.options.Reads.Access.Authorize(r.Context(), r.Caller, r.Info, nil)
+	if err == nil {
+		lease.Release()
+	}
+	return err
+}
+
+func (s *Server) count(answer *reads.Answer) {
+	if answer.Forwarded {
+		s.counts.forwarded.Add(1)
+	} else {
+		s.counts.mirrored.Add(1)
+	}
 }
 
 // describeAnswer sets the headers that say where an answer is from and what it warns of.
 func (s *Server) describeAnswer(w http.ResponseWriter, answer *reads.Answer) {
-	if answer.Forwarded {
-		s.counts.forwarded.Add(1)
+	if s.count(answer); answer.Forwarded {
 		w.Header().Set(SourceHeader, SourceUpstream)
 	} else {
-		s.counts.mirrored.Add(1)
 		w.Header().Set(SourceHeader, SourceMirror)
 	}
 	if len(answer.Warnings) > 0 {
@@ -216,7 +235,7 @@ type Stats struct {
 // Stats returns the server's current figures.
 func (s *Server) Stats() Stats {
 	return Stats{
-		Watches:   s.open.len(),
+		Watches:   int(s.serving.Load()),
 		Mirrored:  s.counts.mirrored.Load(),
 		Forwarded: s.counts.forwarded.Load(),
 		Limited:   s.counts.limited.Load(),

@@ -15,18 +15,13 @@ import (
 func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
 	flow := r.Caller.Flow()
 	if err := s.watches.take(flow); err != nil {
-		s.overLimit(w, r.Request, err)
+		s.writeAnswer(w, r.Request, &reads.Answer{Failure: err})
 		return
 	}
 	defer s.watches.give(flow)
 
-	woken := make(chan struct{}, 1)
-	r.Wake = func() {
-		select {
-		case woken <- struct{}{}:
-		default:
-		}
-	}
+	woken := make(signal, 1)
+	r.Wake = woken.raise
 	answer := &reads.Answer{Failure: errShuttingDown}
 	if !s.open.isDraining() {
 		answer = s.options.Reads.Serve(r)
@@ -39,6 +34,8 @@ func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
 	defer watch.Stop()
 	s.open.add(watch)
 	defer s.open.remove(watch)
+	s.serving.Add(1)
+	defer s.serving.Add(-1)
 
 	s.describeAnswer(w, answer)
 	if wsstream.IsWebSocketRequest(r.Request) {
@@ -56,6 +53,16 @@ func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
 	}
 }
 
+// A signal, made with room for one, wakes a goroutine without waiting for it.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
 // A batch is the memory for one round of sending. An idle watch has none.
 type batch struct {
 	events  []wire.Event
@@ -63,17 +70,19 @@ type batch struct {
 	zipped  bytes.Buffer
 }
 
-var batches = sync.Pool{New: func() any { return &batch{events: make([]wire.Event, 0, 256)} }}
+const batchSize = 256
+
+var batches = sync.Pool{New: func() any { return &batch{events: make([]wire.Event, 0, batchSize)} }}
 
 // pump sends the events of a watch until either end is done. It sends all that
 // are ready together, so a writer that is behind needs fewer writes.
-func pump(ctx context.Context, watch *reads.Watch, woken <-chan struct{}, send func(*batch) error) {
+func pump(ctx context.Context, watch *reads.Watch, woken signal, send func(*batch) error) {
 	for {
 		b, _ := batches.Get().(*batch)
 		var open bool
-		b.events, open = watch.Next(b.events)
-		idle := len(b.events) == 0
-		if !idle && send(b) != nil {
+		b.events, open = watch.Next(b.events[:0:batchSize])
+		idle := len(b.events) < batchSize
+		if len(b.events) > 0 && send(b) != nil {
 			open = false
 		}
 		clear(b.events)

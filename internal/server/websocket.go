@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -14,14 +13,11 @@ import (
 )
 
 // serveWebSocket serves the standard WebSocket watch: one event to a message.
-func (s *Server) serveWebSocket(w http.ResponseWriter, r *http.Request, watch *reads.Watch, woken <-chan struct{}) {
+func (s *Server) serveWebSocket(w http.ResponseWriter, r *http.Request, watch *reads.Watch, woken signal) {
 	w.Header().Del(auditIDHeader) // as in kube-apiserver's handshake
-	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{
-		Subprotocols:       offeredProtocols(r),
-		InsecureSkipVerify: true, // of the origin, which kube-apiserver does not check either
-	})
-	if err != nil {
-		return // Accept has answered
+	conn := s.acceptSocket(w, r, offeredProtocols(r))
+	if conn == nil {
+		return
 	}
 	defer func() { _ = conn.CloseNow() }()
 
@@ -29,33 +25,19 @@ func (s *Server) serveWebSocket(w http.ResponseWriter, r *http.Request, watch *r
 	defer cancel()
 	go func() {
 		defer cancel()
-		discardMessages(ctx, conn)
+		discardMessages(ctx, conn.Conn)
 	}()
 
-	messageType := websocket.MessageBinary
-	if watch.Framing == wire.JSON {
-		messageType = websocket.MessageText
-	}
 	pump(ctx, watch, woken, func(b *batch) error {
 		for _, event := range b.events {
 			b.encoded = watch.Framing.AppendMessage(b.encoded[:0], event)
-			if err := s.writeMessage(ctx, conn, messageType, b.encoded); err != nil {
+			if err := conn.send(b.encoded, watch.Framing != wire.JSON); err != nil {
 				return err
 			}
 		}
-		return nil
+		return conn.flush()
 	})
 	_ = conn.Close(websocket.StatusNormalClosure, "")
-}
-
-func (s *Server) writeMessage(ctx context.Context, conn *websocket.Conn, t websocket.MessageType, message []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, s.options.Limits.StallTimeout)
-	defer cancel()
-	err := conn.Write(ctx, t, message)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		s.counts.stalled.Add(1)
-	}
-	return err
 }
 
 // offeredProtocols returns the subprotocols that may be echoed. The watch is the

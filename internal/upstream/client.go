@@ -21,6 +21,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -145,11 +146,16 @@ func (c *Client) get(ctx context.Context, path string, query url.Values, accept 
 		return nil, err
 	}
 	if resp.StatusCode != http.StatusOK {
-		defer func() { _ = resp.Body.Close() }()
-		body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
-		return nil, statusError(body, resp.StatusCode)
+		return nil, ResponseError(resp)
 	}
 	return resp, nil
+}
+
+// ResponseError returns the status of a failed request, and closes its body.
+func ResponseError(resp *http.Response) error {
+	defer func() { _ = resp.Body.Close() }()
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 256<<10))
+	return statusError(body, resp.StatusCode)
 }
 
 // statusError returns the error that body reports, or else one with this code.
@@ -158,11 +164,8 @@ func statusError(body []byte, code int) error {
 	if runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &status) == nil && status.Code != 0 {
 		return &apierrors.StatusError{ErrStatus: status}
 	}
-	return &apierrors.StatusError{ErrStatus: metav1.Status{
-		Status:  metav1.StatusFailure,
-		Code:    int32(code),
-		Message: fmt.Sprintf("the upstream answered %d %s", code, http.StatusText(code)),
-	}}
+	message := fmt.Sprintf("the upstream answered %d %s", code, http.StatusText(code))
+	return apierrors.NewGenericServerResponse(code, http.MethodGet, schema.GroupResource{}, "", message, 0, false)
 }
 
 // Unavailable returns the answer to a request that needs the upstream while it

@@ -45,6 +45,7 @@ type proof struct {
 	mu sync.Mutex // guards the fields below
 
 	barrierRunning bool
+	lastBarrier    *barrier // of use to the readers that arrived before it was sent
 	nextBarrier    *barrier // not yet sent, so whoever arrives may still join it
 
 	lone       int                // reads being answered from the upstream
@@ -53,7 +54,8 @@ type proof struct {
 }
 
 type barrier struct {
-	done chan struct{}
+	sent time.Time
+	done chan struct{} // closed once rv or err is set
 	rv   uint64
 	err  error
 }
@@ -65,18 +67,7 @@ func (f *Feed) Current(ctx context.Context, at time.Time) (uint64, error) {
 		return f.Mirror.RV(), nil
 	}
 
-	p := &f.proof
-	p.mu.Lock()
-	if p.nextBarrier == nil {
-		p.nextBarrier = &barrier{done: make(chan struct{})}
-	}
-	b := p.nextBarrier
-	if !p.barrierRunning {
-		p.barrierRunning = true
-		go f.runBarriers()
-	}
-	p.mu.Unlock()
-
+	b := f.barrierAfter(at)
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
 	select {
@@ -87,13 +78,32 @@ func (f *Feed) Current(ctx context.Context, at time.Time) (uint64, error) {
 	}
 }
 
+func (f *Feed) barrierAfter(at time.Time) *barrier {
+	p := &f.proof
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lastBarrier != nil && p.lastBarrier.sent.After(at) {
+		return p.lastBarrier
+	}
+	if p.nextBarrier == nil {
+		p.nextBarrier = &barrier{done: make(chan struct{})}
+	}
+	if !p.barrierRunning {
+		p.barrierRunning = true
+		go f.runBarriers()
+	}
+	return p.nextBarrier
+}
+
 // runBarriers sends one barrier after another for as long as readers join them.
 func (f *Feed) runBarriers() {
 	p := &f.proof
 	for {
 		p.mu.Lock()
 		b := p.nextBarrier
-		p.nextBarrier, p.barrierRunning = nil, b != nil
+		if p.nextBarrier, p.barrierRunning = nil, b != nil; b != nil {
+			p.lastBarrier, b.sent = b, time.Now()
+		}
 		p.mu.Unlock()
 		if b == nil {
 			return
