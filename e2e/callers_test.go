@@ -227,13 +227,17 @@ func TestAnonymousCallersDoNotDisturbOthersWrites(t *testing.T) {
 	must(t, callers.Wait())
 }
 
-func TestNewGrantTakesEffectAtOnce(t *testing.T) {
+func TestReadsFollowAGrantAndItsRemoval(t *testing.T) {
 	t.Parallel()
 	caller, subject := newServiceAccount(t, "default")
 	p := shared.pair(t, caller)
 	p.same(t, listOf(fixturePods, anyVersion), fromEither).expectStatus(t, http.StatusForbidden)
-	grant(t, fixtures, subject, allow("list", "pods"))
+
+	binding := grant(t, fixtures, subject, allow("list", "pods"))
 	p.same(t, listOf(fixturePods, anyVersion), fromMirror).expectStatus(t, http.StatusOK)
+
+	remove(t, binding)
+	p.eventuallySame(t, listOf(fixturePods, anyVersion), fromEither, http.StatusForbidden)
 }
 
 func TestNodeIsAuthorizedByItsSelector(t *testing.T) {

@@ -32,7 +32,7 @@ func (k kubectl) command(t *testing.T, args string) *exec.Cmd {
 	return cmd
 }
 
-func (k kubectl) run(t *testing.T, args, stdin string) (stdout, stderr string) {
+func (k kubectl) run(t *testing.T, args, stdin string) (stdout string) {
 	t.Helper()
 	var out, log strings.Builder
 	cmd := k.command(t, args)
@@ -40,7 +40,7 @@ func (k kubectl) run(t *testing.T, args, stdin string) (stdout, stderr string) {
 	if err := cmd.Run(); err != nil {
 		t.Fatalf("kubectl %s: %v\n%s", args, err, log.String())
 	}
-	return out.String(), log.String()
+	return out.String()
 }
 
 func TestKubectlPrintsTheSame(t *testing.T) {
@@ -53,8 +53,8 @@ func TestKubectlPrintsTheSame(t *testing.T) {
 		"describe secret a",
 		"explain widgets.spec",
 	} {
-		want, _ := direct.run(t, args, "")
-		got, _ := through.run(t, args, "")
+		want := direct.run(t, args, "")
+		got := through.run(t, args, "")
 		if err := bytesDiffer([]byte(want), []byte(got)); err != nil || got == "" {
 			t.Errorf("kubectl %s printed %d bytes: %v", args, len(got), err)
 		}
@@ -99,7 +99,7 @@ func TestKubectlReachesAContainer(t *testing.T) {
 	t.Parallel()
 	k := newKubectl(t, shared.configFor(cluster.Admin()), startKubeletPod(t).Namespace)
 
-	if got, _ := k.run(t, "logs a", ""); got != "log of main\n" {
+	if got := k.run(t, "logs a", ""); got != "log of main\n" {
 		t.Errorf("kubectl logs printed %q", got)
 	}
 

@@ -30,8 +30,11 @@ func (r servedResource) path(namespace string) string {
 	return path.Join(root, r.groupVersion, r.Name)
 }
 
-func sourceOf(path string) source {
-	if strings.HasSuffix(path, "/events") {
+// sourceOf says who answers a read of a cluster-wide collection at any version.
+func sourceOf(path string, f form) source {
+	// Converting these adds annotations that a metadata-only answer leaves out.
+	annotated := path == "/apis/apps/v1/daemonsets" || path == "/apis/autoscaling/v1/horizontalpodautoscalers"
+	if strings.HasSuffix(path, "/events") || annotated && f.metadataVersion != "" {
 		return fromUpstream
 	}
 	return fromMirror
@@ -63,13 +66,14 @@ func TestEveryResourceIsServed(t *testing.T) {
 	for _, resource := range watchableResources(t) {
 		t.Run(resource.groupVersion+"/"+resource.Name, func(t *testing.T) {
 			t.Parallel()
-			all, from := resource.path(""), sourceOf(resource.path(""))
+			all := resource.path("")
 			keys := p.direct.do(t, listOf(all).in(metadataProtobuf)).expectStatus(t, http.StatusOK).body.keys()
 			if len(keys) == 0 {
 				t.Fatal("there is no object to compare: add one to testdata/builtin.yaml")
 			}
 			namespace, name := path.Split(keys[0])
 			for _, f := range currentForms {
+				from := sourceOf(all, f)
 				p.sameAtItsVersion(t, listOf(all, anyVersion).in(f), from)
 				p.same(t, getOf(resource.path(namespace)+"/"+name, anyVersion).in(f), from).expectStatus(t, http.StatusOK)
 				p.watch(t, streamingListOf(resource.path(namespace), anyVersion, "fieldSelector=metadata.name="+name).in(f), from).sameState(t)

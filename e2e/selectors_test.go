@@ -89,7 +89,7 @@ func TestFieldSelectorsSelectAlike(t *testing.T) {
 			t.Parallel()
 			for _, equal := range selectors {
 				for _, f := range mirroredForms {
-					from := sourceOf(path)
+					from := sourceOf(path, f)
 					if strings.Contains(path, customDomain) && f == metadataProtobuf && strings.HasPrefix(equal, "spec.") {
 						from = fromEither // this mirror holds no spec
 					}
