@@ -128,7 +128,7 @@ func (p *Pool) Open(ctx context.Context, r *catalog.Resource, encoding wire.Enco
 		case <-f.filled:
 		case <-f.ctx.Done():
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, Unavailable(ctx.Err())
 		case <-time.After(fillWait):
 			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan is still filling its mirror of %s", r))
 		}
