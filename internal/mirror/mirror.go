@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -70,6 +71,8 @@ func (m *Mirror) apply(t watch.EventType, o *wire.Object) ([]*Subscription, erro
 	switch {
 	case m.closed != nil:
 		return nil, ErrClosed
+	case t != watch.Added && t != watch.Modified && t != watch.Deleted:
+		return nil, fmt.Errorf("%s at %d is not a change", t, c.rv)
 	case c.rv <= m.rv:
 		return nil, fmt.Errorf("%s %s at %d arrived after the mirror was complete up to %d", t, o.Key, c.rv, m.rv)
 	case (t == watch.Added) != (c.before == nil):
@@ -169,8 +172,8 @@ func (m *Mirror) Snapshot(s *selector.Selector, rv uint64) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i := len(later) - 1; i >= 0; i-- {
-		if c := later[i]; c.eventType(s) != "" {
+	for _, c := range slices.Backward(later) {
+		if c.eventType(s) != "" {
 			snapshot.store.put(c.key(), c.before)
 		}
 	}

@@ -3,6 +3,7 @@ package mirror
 import (
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/kubefan/kubefan/internal/selector"
 	"github.com/kubefan/kubefan/internal/wire"
@@ -33,32 +34,38 @@ func (s *Snapshot) List(from string, limit int64) []*wire.Object {
 // Remaining returns how many objects follow key in the selector's namespace. It
 // counts every match, and may count others if the selector filters.
 func (s *Snapshot) Remaining(key string) int {
-	from, to := s.keyRange(key + "\x00")
-	return countBetween(s.store.objects, entry{key: from}, entry{key: to})
+	keys := s.keyRange(key + "\x00")
+	return countFrom(s.store.objects, entry{key: keys.from}, func(e entry) bool { return keys.reaches(e.key) })
 }
 
-// keyRange returns the keys [from, to) that can match and are not below start.
-func (s *Snapshot) keyRange(start string) (from, to string) {
-	const aboveAll = "\xff" // keys are UTF-8
+// A keyRange is the keys that have a prefix and are not below from. It names no
+// upper bound, since a key may hold any bytes.
+type keyRange struct{ prefix, from string } // prefix <= from
+
+// reaches reports whether a key that is not below r.from is in r.
+func (r keyRange) reaches(key string) bool { return strings.HasPrefix(key, r.prefix) }
+
+// keyRange returns the keys that can match and are not below start.
+func (s *Snapshot) keyRange(start string) keyRange {
 	var prefix string
 	if namespace := s.selector.Namespace(); namespace != "" {
 		prefix = wire.Key(namespace, "")
 	}
-	return max(prefix, start), prefix + aboveAll
+	return keyRange{prefix, max(prefix, start)}
 }
 
-// candidates yields, in key order, a superset of the matches in [from, to).
-func (s *Snapshot) candidates(from, to string) iter.Seq[*wire.Object] {
+// candidates yields, in key order, a superset of the matches in r.
+func (s *Snapshot) candidates(r keyRange) iter.Seq[*wire.Object] {
 	return func(yield func(*wire.Object) bool) {
-		switch terms := s.narrowestIndex(from, to); len(terms) {
+		switch terms := s.narrowestIndex(r); len(terms) {
 		case 0:
-			s.store.objects.Ascend(entry{key: from}, func(e entry) bool { return e.key < to && yield(e.object) })
+			s.store.objects.Ascend(entry{key: r.from}, func(e entry) bool { return r.reaches(e.key) && yield(e.object) })
 		case 1:
-			s.keysWith(terms[0], from, to)(func(key string) bool { return yield(s.store.get(key)) })
+			s.keysWith(terms[0], r)(func(key string) bool { return yield(s.store.get(key)) })
 		default:
 			var keys []string
 			for _, term := range terms {
-				keys = slices.AppendSeq(keys, s.keysWith(term, from, to))
+				keys = slices.AppendSeq(keys, s.keysWith(term, r))
 			}
 			slices.Sort(keys)
 			for _, key := range keys {
@@ -70,16 +77,16 @@ func (s *Snapshot) candidates(from, to string) iter.Seq[*wire.Object] {
 	}
 }
 
-func (s *Snapshot) keysWith(term selector.Term, from, to string) iter.Seq[string] {
+func (s *Snapshot) keysWith(term selector.Term, r keyRange) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		s.store.index.Ascend(posting{term, from}, func(p posting) bool { return p.term == term && p.key < to && yield(p.key) })
+		s.store.index.Ascend(posting{term, r.from}, func(p posting) bool { return p.term == term && r.reaches(p.key) && yield(p.key) })
 	}
 }
 
 // narrowestIndex returns the terms that lead to the fewest candidates, or nil.
-func (s *Snapshot) narrowestIndex(from, to string) []selector.Term {
+func (s *Snapshot) narrowestIndex(r keyRange) []selector.Term {
 	return cheapest(s.selector.Indexes(), func(term selector.Term) int {
-		return countBetween(s.store.index, posting{term, from}, posting{term, to})
+		return countFrom(s.store.index, posting{term, r.from}, func(p posting) bool { return p.term == term && r.reaches(p.key) })
 	})
 }
 

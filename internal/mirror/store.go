@@ -96,13 +96,13 @@ func footprint(o *wire.Object, terms []selector.Term) int64 {
 	return o.Size() + entryOverhead + int64(len(terms))*postingOverhead
 }
 
-// countBetween returns how many items of a tree are in [from, to).
-func countBetween[T any](tree *btree.BTreeG[T], from, to T) int {
-	rank := func(pivot T) int {
-		return sort.Search(tree.Len(), func(i int) bool {
-			item, _ := tree.GetAt(i)
-			return !tree.Less(item, pivot)
-		})
+// countFrom returns the length of the run of items that starts at from and for
+// which within holds. It must hold for no item after the run.
+func countFrom[T any](tree *btree.BTreeG[T], from T, within func(T) bool) int {
+	at := func(i int) T {
+		item, _ := tree.GetAt(i)
+		return item
 	}
-	return max(0, rank(to)-rank(from))
+	first := sort.Search(tree.Len(), func(i int) bool { return !tree.Less(at(i), from) })
+	return sort.Search(tree.Len()-first, func(i int) bool { return !within(at(first + i)) })
 }
