@@ -2,23 +2,27 @@
 // served, such as CustomResourceDefinitions or RBAC.
 //
 // It differs from an informer in three ways. It returns within a second of the
-// server, where an informer backs off for up to a minute. After any failure it
-// starts from a new list, so a restored etcd cannot leave it waiting for a
+// server, where an informer backs off for up to a minute. It never resumes a watch
+// but starts from a new, consistent list: client-go reports a lost connection as a
+// clean end, and a restored etcd would leave a resumed watch waiting silently for a
 // resourceVersion of the past. And being forbidden counts as having started.
 package follow
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/klog/v2"
 )
 
@@ -52,84 +56,99 @@ type Handler[T Object] struct {
 // Run tells h about the objects that fieldSelector selects, until ctx ends.
 func Run[T Object, List runtime.Object](ctx context.Context, client Client[List], fieldSelector string, h Handler[T]) {
 	h.Started = sync.OnceFunc(h.Started)
-	s := &store[T]{handler: h}
-	source := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.FieldSelector = fieldSelector
-			return client.List(ctx, options)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.FieldSelector = fieldSelector
-			w, err := client.Watch(ctx, options)
-			if err != nil && !apierrors.IsForbidden(err) {
-				// A reflector that recognized the error would back off and resume.
-				return nil, errors.New(err.Error())
-			}
-			return w, err
-		},
-	}
-	logger := klog.FromContext(ctx).V(2)
-	for delay := retryInterval; ; {
-		reflector := cache.NewReflectorWithOptions(source, nil, s, cache.ReflectorOptions{})
-		err := reflector.ListAndWatchWithContext(klog.NewContext(ctx, logger))
+	f := &follower[T, List]{client: client, fieldSelector: fieldSelector, handler: h}
+	var forbiddenSince time.Time
+	for {
+		rv, err := f.list(ctx)
+		if err == nil {
+			h.Started()
+			err = f.watch(ctx, rv)
+		}
+
+		delay := retryInterval
 		if apierrors.IsForbidden(err) {
 			h.Started()
-			delay = min(2*delay, maxForbiddenRetryInterval)
+			if forbiddenSince.IsZero() {
+				forbiddenSince = time.Now()
+			}
+			// A server that is starting forbids everything for a few seconds.
+			delay = min(max(delay, time.Since(forbiddenSince)/10), maxForbiddenRetryInterval)
 		} else {
-			delay = retryInterval
+			forbiddenSince = time.Time{}
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(wait.Jitter(delay, 0.5)):
-			logger.Info("Listing again", "err", err)
+			klog.FromContext(ctx).V(2).Info("Listing again", "err", err)
 		}
 	}
 }
 
-// A store passes a reflector's calls on to a handler, and keeps only names.
-type store[T Object] struct {
-	handler Handler[T]
-	names   map[cache.ObjectName]struct{}
+// A follower passes objects on to a handler, and keeps only their names.
+type follower[T Object, List runtime.Object] struct {
+	client        Client[List]
+	fieldSelector string
+	handler       Handler[T]
+	names         sets.Set[cache.ObjectName]
 }
 
-func (s *store[T]) Add(obj any) error {
-	object, ok := obj.(T)
-	if !ok {
-		return errors.New("the server sent an object of another type")
+// list tells the handler of the current state, and returns its resourceVersion.
+func (f *follower[T, List]) list(ctx context.Context) (string, error) {
+	list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return f.client.List(ctx, options)
+	}).ListWithAlloc(ctx, metav1.ListOptions{FieldSelector: f.fieldSelector})
+	if err != nil {
+		return "", err
 	}
-	s.names[cache.MetaObjectToName(object)] = struct{}{}
-	s.handler.Set(object)
-	return nil
+
+	previous := f.names
+	f.names = sets.New[cache.ObjectName]()
+	if err := meta.EachListItemWithAlloc(list, func(item runtime.Object) error { return f.apply(watch.Added, item) }); err != nil {
+		f.names = f.names.Union(previous)
+		return "", err
+	}
+	for name := range previous.Difference(f.names) {
+		f.handler.Delete(name)
+	}
+	return meta.NewAccessor().ResourceVersion(list)
 }
 
-func (s *store[T]) Update(obj any) error { return s.Add(obj) }
-
-func (s *store[T]) Delete(obj any) error {
-	name, err := cache.ObjectToName(obj)
+// watch tells the handler of the changes after rv, until the watch ends.
+func (f *follower[T, List]) watch(ctx context.Context, rv string) error {
+	// Bookmarks keep a proxy from taking a quiet watch for a dead one.
+	w, err := f.client.Watch(ctx, metav1.ListOptions{FieldSelector: f.fieldSelector, ResourceVersion: rv, AllowWatchBookmarks: true})
 	if err != nil {
 		return err
 	}
-	delete(s.names, name)
-	s.handler.Delete(name)
-	return nil
-}
-
-func (s *store[T]) Replace(objects []any, _ string) error {
-	previous := s.names
-	s.names = make(map[cache.ObjectName]struct{}, len(objects))
-	for _, obj := range objects {
-		if err := s.Add(obj); err != nil {
-			return err
+	defer w.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case event, open := <-w.ResultChan():
+			if !open {
+				return nil
+			}
+			if err := f.apply(event.Type, event.Object); err != nil {
+				return err
+			}
 		}
 	}
-	for name := range previous {
-		if _, ok := s.names[name]; !ok {
-			s.handler.Delete(name)
-		}
-	}
-	s.handler.Started()
-	return nil
 }
 
-func (s *store[T]) Resync() error { return nil }
+func (f *follower[T, List]) apply(t watch.EventType, o runtime.Object) error {
+	switch object, ok := o.(T); {
+	case t == watch.Error:
+		return apierrors.FromObject(o)
+	case !ok:
+		return fmt.Errorf("the server sent a %T, not a %T", o, object)
+	case t == watch.Deleted:
+		f.names.Delete(cache.MetaObjectToName(object))
+		f.handler.Delete(cache.MetaObjectToName(object))
+	case t != watch.Bookmark:
+		f.names.Insert(cache.MetaObjectToName(object))
+		f.handler.Set(object)
+	}
+	return nil
+}
