@@ -42,6 +42,8 @@ type Catalog struct {
 	custom     map[string][]*Resource // by the name of their definition
 	services   map[string]Origin      // by the name of the APIService
 	changed    chan struct{}
+	// readsDefinitions is set by the first definition that is read.
+	readsDefinitions bool
 }
 
 // New returns the catalog of a cluster. It is empty until Run has started.
@@ -122,7 +124,10 @@ func (c *Catalog) announce() {
 func (c *Catalog) Lookup(gvr schema.GroupVersionResource) *Resource {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
+	return c.lookup(gvr)
+}
 
+func (c *Catalog) lookup(gvr schema.GroupVersionResource) *Resource {
 	discovered := c.discovered[gvr]
 	if discovered != nil && discovered.Origin == BuiltIn {
 		return discovered
@@ -143,29 +148,35 @@ func (c *Catalog) Lookup(gvr schema.GroupVersionResource) *Resource {
 func (c *Catalog) Find(name string) *Resource {
 	name = strings.ToLower(name)
 	c.mu.RLock()
+	defer c.mu.RUnlock()
+
 	candidates := slices.Collect(maps.Values(c.discovered))
 	for _, resources := range c.custom {
 		candidates = append(candidates, resources...)
 	}
-	c.mu.RUnlock()
-
 	candidates = slices.DeleteFunc(candidates, func(r *Resource) bool {
-		return r.String() != name && r.GroupResource().String() != name
+		return r.String() != name && r.GroupResource().String() != name || c.lookup(r.GroupVersionResource) != r
 	})
 	if len(candidates) == 0 {
 		return nil
 	}
-	best := slices.MaxFunc(candidates, func(a, b *Resource) int {
+	return slices.MaxFunc(candidates, func(a, b *Resource) int {
 		return version.CompareKubeAwareVersionStrings(a.Version, b.Version)
 	})
-	return c.Lookup(best.GroupVersionResource)
 }
 
 func (c *Catalog) setCustom(name string, resources []*Resource) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.readsDefinitions = true
 	if slices.EqualFunc(c.custom[name], resources, func(a, b *Resource) bool { return a.definition == b.definition }) {
 		return
+	}
+	for _, old := range c.custom[name] {
+		// Discovery may have taken it for aggregated, and must not outlive it.
+		if c.lookup(old.GroupVersionResource) == old {
+			delete(c.discovered, old.GroupVersionResource)
+		}
 	}
 	if c.custom[name] = resources; resources == nil {
 		delete(c.custom, name)

@@ -21,6 +21,9 @@ import (
 const (
 	discoveryInterval = time.Minute
 	discoveryPause    = 500 * time.Millisecond // at least, between two readings
+	// discoveryLag is how long after a change discovery is read once more. It hears
+	// of an APIService no sooner than the catalog does, and then has to fetch it.
+	discoveryLag = 2 * time.Second
 
 	// kube-apiserver puts this label on the APIServices that it registers:
 	// "onstart" for its own groups and "true" for those of definitions.
@@ -56,8 +59,7 @@ func (c *Catalog) changeServices(change func()) {
 
 func (c *Catalog) keepDiscovering(ctx context.Context) {
 	start := sync.OnceFunc(func() { close(c.started) })
-	for {
-		next := discoveryInterval
+	for next := discoveryInterval; ; {
 		if err := c.discover(ctx); err != nil {
 			klog.FromContext(ctx).V(2).Info("Discovery failed", "err", err)
 			next = 0
@@ -73,7 +75,9 @@ func (c *Catalog) keepDiscovering(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-c.rediscover:
+			next = discoveryLag
 		case <-time.After(next):
+			next = discoveryInterval
 		}
 	}
 }
@@ -109,7 +113,7 @@ func (c *Catalog) discover(ctx context.Context) error {
 		// A server that is starting or failing lists less than it serves. If a
 		// built-in resource has really been retired, reading it will say so.
 		_, unknown := failed[gvr.GroupVersion()]
-		if found[gvr] == nil && (unknown || old.Origin == BuiltIn) {
+		if found[gvr] == nil && (unknown || old.Origin == BuiltIn) && old.Origin == c.originOf(gvr.GroupVersion()) {
 			found[gvr] = old
 		}
 	}
@@ -122,6 +126,9 @@ func (c *Catalog) discover(ctx context.Context) error {
 // groups that this build knows count as built in.
 func (c *Catalog) originOf(gv schema.GroupVersion) Origin {
 	if origin, ok := c.services[serviceName(gv)]; ok {
+		if origin == Custom && !c.readsDefinitions {
+			return Aggregated
+		}
 		return origin
 	}
 	if scheme.Scheme.IsVersionRegistered(gv) || gv == Definitions.GroupVersion() || gv == APIServices.GroupVersion() {
