@@ -1,0 +1,106 @@
+package robustness
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+)
+
+// A cohort is the clients that keep a cache through one fault, and must equal the
+// truth after it. Each fault has its own, because an informer that met them all would
+// soon back off for a minute at a time.
+type cohort struct {
+	truth     *truth
+	witnesses []*follower // of the whole of each mirror
+	caches    []func() cached
+	stop      func()
+}
+
+// startCohort returns once every client is watching.
+func (r *run) startCohort(t *testing.T) *cohort {
+	t.Helper()
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	c := &cohort{truth: r.truth, stop: func() {
+		cancel()
+		running.Wait()
+	}}
+	t.Cleanup(c.stop)
+	follow := func(name string, q request, home *replica) *follower {
+		f := &follower{reader: r.reader(name), request: q, replicas: r.preferring(home)}
+		c.caches = append(c.caches, f.cache)
+		running.Go(func() { f.run(ctx) })
+		return f
+	}
+
+	for _, m := range r.mirrors() {
+		c.witnesses = append(c.witnesses, follow("the witness of "+m.String(), m.request(resume), m.replica))
+	}
+	for i, kind := range informerKinds {
+		home, credential := pick(r.random, r.replicas()), r.cluster.callers[pick(r.random, callers)]
+		informer := newInformer(t, kind, randomSelection(r.random, kind.resource), credential, r.preferring(home))
+		c.caches = append(c.caches, informer.cache)
+		running.Go(func() { informer.RunWithContext(ctx) })
+
+		q := vary(r.random, randomSelection(r.random, kind.resource), resume)
+		follow(fmt.Sprintf("follower %d", i), q, pick(r.random, r.replicas()))
+	}
+
+	eventually(t, func() error {
+		r.writers.burst(t, 1) // an event proves a mirror fresh sooner than a probe does
+		for _, cache := range c.caches {
+			if c := cache(); !c.synced {
+				return fmt.Errorf("%s has not started", c.owner)
+			}
+		}
+		for _, w := range c.witnesses {
+			if _, heard := w.watching(); !heard {
+				return fmt.Errorf("%s has had no event", w.name)
+			}
+		}
+		return nil
+	})
+	return c
+}
+
+// witnessWatches returns the watches that the witnesses have open.
+func (c *cohort) witnessWatches(t *testing.T) []*read {
+	t.Helper()
+	var watches []*read
+	for _, w := range c.witnesses {
+		open, _ := w.watching()
+		if open == nil {
+			t.Fatalf("%s lost its watch before the fault", w.name)
+		}
+		watches = append(watches, open)
+	}
+	return watches
+}
+
+// awaitConvergence returns once every cache equals the truth. The writers must be paused.
+func (c *cohort) awaitConvergence(t *testing.T) {
+	t.Helper()
+	eventually(t, func() error {
+		for _, cache := range c.caches {
+			held := cache()
+			if err := held.equals(c.truth.state(held.selection)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// awaitExpiry returns once every witness has been told 410.
+func (c *cohort) awaitExpiry(t *testing.T) {
+	t.Helper()
+	eventually(t, func() error {
+		for _, w := range c.witnesses {
+			if w.expiries() == 0 {
+				return fmt.Errorf("%s was not told 410", w.name)
+			}
+		}
+		return nil
+	})
+}

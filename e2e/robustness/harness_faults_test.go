@@ -1,0 +1,240 @@
+package robustness
+
+import (
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A fault breaks something, fails the test unless that took effect, and mends it.
+// It may leave the writers paused.
+type fault struct {
+	name         string
+	inject       func(*run, *testing.T)
+	losesHistory bool // so watches may get 410
+	forksHistory bool // so mirrors may differ from the upstream
+}
+
+var faults = []fault{
+	{name: "cut the upstream", inject: (*run).cutUpstream},
+	{name: "stall the upstream", inject: (*run).stallUpstream},
+	{name: "delay the upstream", inject: (*run).delayUpstream},
+	{name: "compact etcd", inject: (*run).compactEtcd, losesHistory: true},
+	{name: "restart kube-apiserver", inject: (*run).restartAPIServer, losesHistory: true},
+	{name: "kill a gateway", inject: (*run).killGateway, losesHistory: true},
+	{name: "restore etcd", inject: (*run).restoreEtcd, losesHistory: true, forksHistory: true},
+	{name: "restore etcd and overtake", inject: (*run).restoreEtcdAndOvertake, losesHistory: true, forksHistory: true},
+	{name: "revoke the gateway's RBAC", inject: (*run).revokeRBAC, losesHistory: true},
+}
+
+func (r *run) cutUpstream(t *testing.T) {
+	r.outage(t, promptIfRefused, func() { r.setLinks(condition{cut: true}) })
+	r.setLinks(condition{})
+}
+
+func (r *run) stallUpstream(t *testing.T) {
+	r.outage(t, promptIfSilent, func() { r.setLinks(condition{stalled: true}) })
+	r.setLinks(condition{})
+}
+
+func (r *run) delayUpstream(t *testing.T) {
+	delay := 100*time.Millisecond + upTo(r.random, 150*time.Millisecond)
+	r.setLinks(condition{delay: delay})
+	for _, resource := range resources {
+		r.writers.burst(t, 2)
+		list := r.list(t, mirror{r.stock, resource, form{}}, consistentList)
+		if list.ended.Sub(list.began.Time) < 2*delay {
+			t.Errorf("a consistent list took less than a round trip of %s: %s", 2*delay, list)
+		}
+	}
+	r.setLinks(condition{})
+}
+
+// compactEtcd does so while one gateway is away, which thus comes back with a
+// revision that etcd no longer has.
+func (r *run) compactEtcd(t *testing.T) {
+	away := r.links[pick(r.random, r.replicas())]
+	away.set(condition{cut: true})
+	left := r.cluster.revision(t)
+	r.writers.burst(t, 5)
+	must(t, r.cluster.CompactEtcd(t.Context()))
+	r.writers.burst(t, 5)
+	away.heal()
+
+	// Events have no watch cache that could answer in etcd's place.
+	events := r.cluster.dynamic.Resource(corev1.SchemeGroupVersion.WithResource("events"))
+	then := metav1.ListOptions{ResourceVersion: strconv.FormatUint(left, 10), ResourceVersionMatch: metav1.ResourceVersionMatchExact}
+	if _, err := events.List(t.Context(), then); !apierrors.IsResourceExpired(err) {
+		t.Errorf("etcd was not compacted: a list at revision %d returned the error %v", left, err)
+	}
+}
+
+// restartAPIServer has one gateway miss the last writes, which the new
+// kube-apiserver cannot replay.
+func (r *run) restartAPIServer(t *testing.T) {
+	behind := r.links[pick(r.random, r.replicas())]
+	pid := r.cluster.APIServerPID()
+	r.outage(t, promptIfRefused, func() {
+		behind.set(condition{stalled: true})
+		r.writers.burst(t, 3)
+		r.killAPIServer(t)
+		behind.reset()
+	})
+	must(t, r.cluster.StartAPIServer(t.Context()))
+	r.truth.follow(t)
+	if r.cluster.APIServerPID() == pid {
+		t.Errorf("kube-apiserver is still process %d", pid)
+	}
+}
+
+func (r *run) killAPIServer(t *testing.T) {
+	t.Helper()
+	r.writers.pause(t)
+	r.truth.stop()
+	must(t, r.cluster.KillAPIServer())
+}
+
+// killGateway sends clients to a replica that has yet to reach their revisions.
+func (r *run) killGateway(t *testing.T) {
+	r.links[r.stock].set(condition{stalled: true})
+	lagsAt := r.cluster.revision(t)
+	r.writers.burst(t, 5)
+
+	var moving []*follower
+	for _, w := range r.cohort.witnesses {
+		if w.replicas[0] == r.wary {
+			moving = append(moving, w)
+		}
+	}
+	eventually(t, func() error {
+		for _, w := range moving {
+			if w.position() <= lagsAt {
+				return fmt.Errorf("%s has not passed revision %d", w.name, lagsAt)
+			}
+		}
+		return nil
+	})
+	r.wary.kill()
+	eventually(t, func() error {
+		for _, w := range moving {
+			if open, _ := w.watching(); open == nil || open.replica != r.stock.name || open.rv <= lagsAt {
+				return fmt.Errorf("%s has not resumed on the replica that lags at %d", w.name, lagsAt)
+			}
+		}
+		return nil
+	})
+
+	r.links[r.stock].set(condition{delay: 300 * time.Millisecond})
+	r.wary.restart(t)
+	r.links[r.stock].heal()
+}
+
+// restoreEtcd leaves the cluster quiet, so that no event tells the gateways.
+func (r *run) restoreEtcd(t *testing.T) {
+	r.restore(t, func() {})
+	r.cohort.awaitExpiry(t)
+	r.awaitMirrors(t)
+}
+
+// restoreEtcdAndOvertake keeps the gateways away until the revision gives them no
+// sign of the restore. One comes back when it is just where a mirror left off, and
+// the other when it has passed them all.
+func (r *run) restoreEtcdAndOvertake(t *testing.T) {
+	level := mirror{r.stock, pods, form{}}
+	var mirrorAt uint64
+	reached := r.restore(t, func() {
+		r.setLinks(condition{cut: true})
+		mirrorAt = r.list(t, level, staleList).page.rv
+	})
+
+	for r.cluster.revision(t) < mirrorAt {
+		r.writers.touch(t, pick(r.random, resources))
+	}
+	r.comeBack(t, r.stock)
+	for r.cluster.revision(t) <= reached {
+		r.writers.burst(t, 2)
+	}
+	r.comeBack(t, r.wary)
+	r.writers.resume()
+	r.cohort.awaitExpiry(t)
+}
+
+// comeBack heals a replica's link, and reads from it before it has had time to look around.
+func (r *run) comeBack(t *testing.T, replica *replica) {
+	r.links[replica].heal()
+	var running sync.WaitGroup
+	for _, m := range r.mirrors() {
+		if m.replica == replica {
+			running.Go(func() { r.list(t, m, consistentList) })
+		}
+	}
+	running.Wait()
+}
+
+// restore takes a backup, shows the clients more writes, and goes back to the
+// backup. It calls whileDown in between, and returns the revision that was lost.
+func (r *run) restore(t *testing.T, whileDown func()) (reached uint64) {
+	t.Helper()
+	r.writers.pause(t)
+	backup, err := r.cluster.BackUpEtcd(t.Context())
+	must(t, err)
+	backedUp := r.cluster.revision(t)
+
+	r.writers.burst(t, 12) // well above the writes that kube-apiserver makes as it starts
+	r.writers.pause(t)
+	r.cohort.awaitConvergence(t)
+	r.killAPIServer(t)
+	reached = r.cluster.revision(t)
+	whileDown()
+
+	r.truth.fork(reached, backedUp)
+	must(t, r.cluster.RestoreEtcd(t.Context(), backup))
+	r.truth.follow(t)
+	if now := r.cluster.revision(t); now >= reached {
+		t.Fatalf("the restore did not take etcd back: it went from revision %d to %d", reached, now)
+	}
+	return reached
+}
+
+// revokeRBAC takes the gateway's right to mirror, and then all others.
+func (r *run) revokeRBAC(t *testing.T) {
+	// kube-apiserver checks a watch only when it begins.
+	reconnect := func() {
+		for _, l := range r.links {
+			l.reset()
+		}
+	}
+	r.cluster.revoke(t, readRole)
+	reconnect()
+	for _, m := range r.mirrors() {
+		eventually(t, func() error {
+			if list := r.list(t, m, staleList); !list.accepted || list.source != fromUpstream {
+				return fmt.Errorf("a resource that may not be mirrored is not forwarded: %s", list)
+			}
+			return nil
+		})
+	}
+
+	r.cluster.revoke(t, serveRole)
+	reconnect()
+	sleep(t.Context(), shortLease+time.Second)
+	r.cluster.grant(t, serveRole)
+	r.cluster.grant(t, readRole)
+
+	// The gateways ask again only after a while. Until then the writers should write.
+	for _, m := range r.mirrors() {
+		eventually(t, func() error {
+			if list := r.list(t, m, staleList); list.source != fromMirror {
+				sleep(t.Context(), 250*time.Millisecond)
+				return fmt.Errorf("the mirror is not back: %s", list)
+			}
+			return nil
+		})
+	}
+}
