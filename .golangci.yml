@@ -1,6 +1,7 @@
 version: "2"
 
 run:
+  build-tags: [browser]
   allow-serial-runners: true # wait for a run in another terminal, rather than fail
 
 linters:

@@ -26,6 +26,10 @@ demo: build ## Run the gateway in front of a local, changing cluster
 test: control-plane ## Run every test with the race detector
 	go test -race -timeout 20m $(PACKAGES)
 
+.PHONY: test-browser
+test-browser: control-plane ## Test examples/browser in headless Chromium, which must be on PATH
+	go test -race -count 1 -tags browser ./examples/browser
+
 .PHONY: soak
 soak: control-plane ## Inject random faults for half an hour, or as in: make soak SOAK=5m SEED=7
 	go test -race -v -timeout 0 ./e2e/robustness -run TestPromisesHoldUnderFaults -soak $(SOAK) -seed $(SEED)
@@ -34,7 +38,7 @@ soak: control-plane ## Inject random faults for half an hour, or as in: make soa
 lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint
 	@unformatted=$$(gofmt -l $(PACKAGES:/...=)) || exit 1; \
 	if [ -n "$$unformatted" ]; then echo "Run: gofmt -w" $$unformatted >&2; exit 1; fi
-	go vet $(PACKAGES)
+	go vet -tags browser $(PACKAGES)
 	$(GOLANGCI_LINT) run $(PACKAGES)
 
 .PHONY: bench
