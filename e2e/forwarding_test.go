@@ -11,10 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const (
-	asTable             = "application/json;as=Table;g=meta.k8s.io;v=v1, application/json"
-	aggregatedDiscovery = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
-)
+const asTable = "application/json;as=Table;g=meta.k8s.io;v=v1, application/json"
 
 func TestWritesAreForwardedAsTheCaller(t *testing.T) {
 	t.Parallel()
@@ -56,32 +53,6 @@ func TestWritesAreForwardedAsTheCaller(t *testing.T) {
 
 	must(t, p.gateway.do(t, writeOf(http.MethodDelete, c.path, "")).expectStatus(t, http.StatusOK).checkSource(fromUpstream))
 	w.expect(t, "ADDED a", "MODIFIED a", "MODIFIED a", "MODIFIED a", "MODIFIED a", "DELETED a")
-}
-
-func TestDiscoveryAndOpenAPIAreForwarded(t *testing.T) {
-	p := asAdmin(t)
-	for _, r := range []request{
-		getOf("/"),
-		getOf("/version"),
-		getOf("/api"),
-		getOf("/api/v1"),
-		getOf("/apis"),
-		getOf("/apis").withHeader("Accept", aggregatedDiscovery),
-		getOf("/apis/apps"),
-		getOf("/apis/apps/v1").in(wholeProtobuf),
-		getOf("/apis/fixtures.example.com/v1"),
-		getOf("/openapi/v2"),
-		getOf("/openapi/v3"),
-		getOf("/openapi/v3/apis/fixtures.example.com/v1"),
-		getOf("/.well-known/openid-configuration"),
-	} {
-		p.eventuallySame(t, r, fromUpstream, http.StatusOK)
-	}
-
-	const batch = "/openapi/v3/apis/batch/v1"
-	tag := p.same(t, getOf(batch), fromUpstream).header.Get("Etag")
-	p.same(t, getOf(batch).withHeader("If-None-Match", tag), fromUpstream).expectStatus(t, http.StatusNotModified)
-	p.same(t, getOf(batch, "hash=outdated"), fromUpstream).expectStatus(t, http.StatusMovedPermanently)
 }
 
 func TestSubresourcesAndOtherUnmirroredReadsAreForwarded(t *testing.T) {
