@@ -64,7 +64,7 @@ func New(ctx context.Context, client *upstream.Client, options Options) (*Contro
 		options:  options,
 		upstream: client,
 		cluster:  cluster,
-		reviews:  newReviewer(cluster),
+		reviews:  newReviewer(client, cluster),
 		tokens:   tokenCache{entries: map[digest]*tokenEntry{}},
 		leases:   leaseTable{byKey: map[digest]*lease{}},
 	}
@@ -122,8 +122,8 @@ type Stats struct {
 func (c *Controller) Stats() Stats {
 	return Stats{
 		Leases:        c.leases.len(),
-		TokenReviews:  c.reviews.tokens.Load(),
-		AccessReviews: c.reviews.accesses.Load(),
+		TokenReviews:  c.reviews.tokens.sent.Load(),
+		AccessReviews: c.reviews.accesses.sent.Load(),
 		Revoked:       c.revoked.Load(),
 	}
 }

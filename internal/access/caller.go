@@ -30,6 +30,7 @@ type Caller struct {
 	// Expires is when the credential does, or zero if that is unknown.
 	Expires time.Time
 
+	unverified    error // why User is nil
 	kind          credentialKind
 	token         string
 	impersonation http.Header // the Impersonate-* headers, or nil
@@ -74,7 +75,9 @@ func (c *Controller) Authenticate(r *http.Request) (*Caller, error) {
 		if apierrors.IsUnauthorized(err) {
 			return nil, err
 		}
-		if known != nil {
+		if known == nil {
+			caller.unverified = err
+		} else {
 			// Share the token's memory with the other requests that carry it.
 			caller.token, caller.User, caller.Expires = known.token, known.user, known.expires
 		}
@@ -118,16 +121,23 @@ func takeToken(r *http.Request) (token string, err error) {
 // knows whether it admits such callers at all.
 func (c *Caller) Anonymous() bool { return c.kind == noCredential }
 
+// Verified returns nil if it is known who the caller is, and otherwise a 429 or 503.
+func (c *Caller) Verified() error { return c.unverified }
+
 // Flow names whom a request is counted against for limits and fairness. The pods
 // of one service account count apart, and unknown callers by their address.
 func (c *Caller) Flow() string {
 	if c.User == nil || c.Anonymous() {
 		return "address " + c.address
 	}
-	if pod := c.User.GetExtra()[serviceaccount.PodNameKey]; len(pod) > 0 {
-		return fmt.Sprintf("user %q in pod %q", c.User.GetName(), pod[0])
+	return flowOf(c.User)
+}
+
+func flowOf(u user.Info) string {
+	if pod := u.GetExtra()[serviceaccount.PodNameKey]; len(pod) > 0 {
+		return fmt.Sprintf("user %q in pod %q", u.GetName(), pod[0])
 	}
-	return fmt.Sprintf("user %q", c.User.GetName())
+	return fmt.Sprintf("user %q", u.GetName())
 }
 
 // Identity returns as whom a caller's request is forwarded. Impersonation cannot

@@ -40,14 +40,32 @@ type lease struct {
 	lost       error
 	suspicions int           // so that a review can tell that RBAC changed under it
 	reviewed   chan struct{} // closed when the running review ends; nil if there is none
-	retryAt    time.Time
-	holders    map[*Lease]struct{}
+	retryAt    time.Time     // ahead only just after a review that settled nothing
+	holders    holders
 }
 
 // A Lease is one request's hold on a permission.
 type Lease struct {
 	shared *lease
 	wake   func()
+	index  int // in shared.holders
+}
+
+// holders is a set in a slice, since most leases have one and a map would double their size.
+type holders []*Lease
+
+func (h *holders) add(l *Lease) {
+	l.index = len(*h)
+	*h = append(*h, l)
+}
+
+func (h *holders) remove(l *Lease) {
+	last := len(*h) - 1
+	(*h)[l.index], (*h)[last].index = (*h)[last], l.index
+	(*h)[last] = nil
+	if *h = (*h)[:last]; last == 0 {
+		*h = nil
+	}
 }
 
 // Authorize returns a lease on the request that info describes, which the caller
@@ -56,6 +74,10 @@ type Lease struct {
 // If wake is not nil it is called, and must not block, whenever the lease has been
 // reviewed. Such a lease is also reviewed when RBAC changes, without being asked.
 func (c *Controller) Authorize(ctx context.Context, caller *Caller, info *request.RequestInfo, wake func()) (*Lease, error) {
+	// A token that has expired or been refused may have left leases behind.
+	if err := caller.Verified(); err != nil {
+		return nil, err
+	}
 	l := c.leases.hold(c, caller, info, wake)
 	if _, err := l.Await(ctx); err != nil {
 		l.Release()
@@ -101,6 +123,9 @@ func (l *Lease) Renew() { l.shared.renew() }
 // Await returns the horizon once it is not zero, having a lapsed lease reviewed.
 func (l *Lease) Await(ctx context.Context) (time.Time, error) {
 	for {
+		if horizon, err := l.shared.verdict(); err != nil || !horizon.IsZero() {
+			return horizon, err
+		}
 		if reviewed := l.shared.renew(); reviewed != nil {
 			select {
 			case <-reviewed:
@@ -108,19 +133,34 @@ func (l *Lease) Await(ctx context.Context) (time.Time, error) {
 				return time.Time{}, upstream.Unavailable(ctx.Err())
 			}
 		}
-		if horizon, err := l.Horizon(); err != nil || !horizon.IsZero() {
-			return horizon, err
-		}
 	}
 }
 
-// Release lets go of the lease. A call to wake may still be under way.
+// verdict returns what a request gets now, or nothing if it is to wait for a review.
+func (s *lease) verdict() (time.Time, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	horizon, err := s.horizon()
+	switch {
+	case err != nil || horizon.Equal(forever):
+		return horizon, err
+	case time.Now().After(s.retryAt):
+		return time.Time{}, nil
+	case horizon.IsZero():
+		return time.Time{}, errUnsettled
+	default:
+		return horizon, nil
+	}
+}
+
+// Release lets go of the lease, and must be called once. A call to wake may still be under way.
 func (l *Lease) Release() {
 	s := l.shared
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if delete(s.holders, l); len(s.holders) == 0 {
-		s.holders = nil
+	s.holders.remove(l)
+	s.mu.Unlock()
+	if s.bulky() {
+		s.controller.leases.removeUnlessHeld(s)
 	}
 }
 
@@ -148,7 +188,7 @@ func (s *lease) review() {
 
 	// A first request may get whatever the upstream would have answered, but a
 	// server that is still starting must not end a watch.
-	settled := !renewal || c.upstream.Ready(c.ctx)
+	settled := !renewal || c.upstream.Ready()
 	g, err := c.decide(c.ctx, s.caller, s.info, func(asked check) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -194,7 +234,7 @@ func (s *lease) review() {
 
 func (s *lease) wakes() []func() {
 	var wakes []func()
-	for holder := range s.holders {
+	for _, holder := range s.holders {
 		if holder.wake != nil {
 			wakes = append(wakes, holder.wake)
 		}

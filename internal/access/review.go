@@ -30,9 +30,10 @@ const (
 	reviewsPerSecond = 2000
 	reviewsPerFlow   = 16
 	budgetWait       = 30 * time.Second
-	// After the upstream has failed to answer, reviews fail at once for this
-	// long, so that those in line do not each wait for a timeout in turn.
-	failFastFor = 100 * time.Millisecond
+	// Beyond these a flow's line is full. Anybody can make up tokens, whereas each
+	// access review is for a watch or list that counts against its caller's limits.
+	maxQueuedTokenReviews  = 1000
+	maxQueuedAccessReviews = 30_000
 )
 
 // ErrMayNotReview is the 503 for a read that could not be reviewed because the
@@ -43,14 +44,20 @@ var errUnsettled = upstream.Unavailable(errors.New("it refused a review while it
 
 // A reviewer asks the cluster about tokens and access.
 type reviewer struct {
-	cluster          kubernetes.Interface
+	upstream         *upstream.Client
 	budget           *rate.Limiter
-	tokens, accesses atomic.Int64
+	tokens, accesses reviewKind
 
-	mu       sync.Mutex // guards the fields below
-	flows    map[string]*flowQueue
-	failure  error
-	failedAt time.Time
+	mu    sync.Mutex // guards flows
+	flows map[string]*flowQueue
+}
+
+// A reviewKind is one of the two resources that are created to ask a question.
+type reviewKind struct {
+	client    rest.Interface
+	resource  string
+	maxQueued int
+	sent      atomic.Int64
 }
 
 type flowQueue struct {
@@ -58,14 +65,20 @@ type flowQueue struct {
 	members int
 }
 
-func newReviewer(cluster kubernetes.Interface) *reviewer {
-	return &reviewer{cluster: cluster, budget: rate.NewLimiter(reviewsPerSecond, reviewsPerSecond), flows: map[string]*flowQueue{}}
+func newReviewer(client *upstream.Client, cluster kubernetes.Interface) *reviewer {
+	return &reviewer{
+		upstream: client,
+		budget:   rate.NewLimiter(reviewsPerSecond, reviewsPerSecond),
+		tokens:   reviewKind{client: cluster.AuthenticationV1().RESTClient(), resource: "tokenreviews", maxQueued: maxQueuedTokenReviews},
+		accesses: reviewKind{client: cluster.AuthorizationV1().RESTClient(), resource: "subjectaccessreviews", maxQueued: maxQueuedAccessReviews},
+		flows:    map[string]*flowQueue{},
+	}
 }
 
 // token returns whom a token names. Its only 401 means that the token is invalid.
 func (r *reviewer) token(ctx context.Context, flow, token string) (user.Info, error) {
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
-	if err := r.create(ctx, flow, r.cluster.AuthenticationV1().RESTClient(), "tokenreviews", review, &r.tokens); err != nil {
+	if err := r.create(ctx, flow, &r.tokens, review); err != nil {
 		return nil, err
 	}
 	u := review.Status.User
@@ -95,7 +108,7 @@ func (r *reviewer) access(ctx context.Context, flow string, a authorizer.Attribu
 		review.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: a.GetVerb(), Path: a.GetPath()}
 	}
 
-	if err := r.create(ctx, flow, r.cluster.AuthorizationV1().RESTClient(), "subjectaccessreviews", review, &r.accesses); err != nil {
+	if err := r.create(ctx, flow, &r.accesses, review); err != nil {
 		return false, "", err
 	}
 	if status := review.Status; !status.Allowed && !status.Denied && status.EvaluationError != "" {
@@ -121,40 +134,38 @@ func resourceAttributes(a authorizer.Attributes, info *request.RequestInfo) *aut
 
 // create sends a review within the budget and reads the answer back into it. It
 // fails only with a 429 or 503, since a refusal of the gateway is not the caller's.
-func (r *reviewer) create(ctx context.Context, flow string, client rest.Interface, resource string, review runtime.Object, count *atomic.Int64) error {
-	done, err := r.awaitTurn(ctx, flow)
+func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, review runtime.Object) error {
+	done, err := r.awaitTurn(ctx, flow, kind.maxQueued)
 	if err != nil {
 		return err
 	}
 	defer done()
 
-	count.Add(1)
+	kind.sent.Add(1)
 	// At a high verbosity client-go logs bodies, and that of a TokenReview is a token.
 	limited, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), upstream.RequestTimeout)
 	defer cancel()
-	err = client.Post().Resource(resource).Body(review).Do(limited).Into(review)
-	var answered apierrors.APIStatus
-	switch {
+	err = kind.client.Post().Resource(kind.resource).Body(review).Do(limited).Into(review)
+	switch r.upstream.Observe(err); {
 	case err == nil:
 		return nil
 	case apierrors.IsForbidden(err):
 		return ErrMayNotReview
-	case !errors.As(err, &answered) && ctx.Err() == nil:
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.failure, r.failedAt = upstream.Unavailable(err), time.Now()
 	}
 	return upstream.Unavailable(err)
 }
 
-func (r *reviewer) awaitTurn(ctx context.Context, flow string) (done func(), err error) {
+func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (done func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, budgetWait)
 	defer cancel()
 	overBudget := func() error {
 		return apierrors.NewTooManyRequests(fmt.Sprintf("kubefan's budget of %d access reviews a second is used up", reviewsPerSecond), 1)
 	}
 
-	queue := r.join(flow)
+	queue := r.join(flow, maxQueued)
+	if queue == nil {
+		return nil, overBudget()
+	}
 	select {
 	case queue.turns <- struct{}{}:
 	case <-ctx.Done():
@@ -165,7 +176,7 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string) (done func(), err
 		<-queue.turns
 		r.leave(flow)
 	}
-	if err = r.recentFailure(); err == nil && r.budget.Wait(ctx) != nil {
+	if err = r.upstream.Away(); err == nil && r.budget.Wait(ctx) != nil {
 		err = overBudget()
 	}
 	if err != nil {
@@ -175,11 +186,15 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string) (done func(), err
 	return done, nil
 }
 
-func (r *reviewer) join(flow string) *flowQueue {
+// join returns nil if the line is full.
+func (r *reviewer) join(flow string, maxQueued int) *flowQueue {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.flows[flow] == nil {
 		r.flows[flow] = &flowQueue{turns: make(chan struct{}, reviewsPerFlow)}
+	}
+	if r.flows[flow].members >= maxQueued {
+		return nil
 	}
 	r.flows[flow].members++
 	return r.flows[flow]
@@ -191,13 +206,4 @@ func (r *reviewer) leave(flow string) {
 	if r.flows[flow].members--; r.flows[flow].members == 0 {
 		delete(r.flows, flow)
 	}
-}
-
-func (r *reviewer) recentFailure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if time.Since(r.failedAt) < failFastFor {
-		return r.failure
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package access
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +14,9 @@ import (
 // maxRemembered bounds the tokens, and the leases that nobody holds, that are
 // kept for later requests.
 const maxRemembered = 50_000
+
+// maxRememberedSize bounds what the caller chose of each such lease, in bytes.
+const maxRememberedSize = 2 << 10
 
 // A leaseTable finds the lease that requests share.
 type leaseTable struct {
@@ -34,11 +38,48 @@ func (t *leaseTable) hold(c *Controller, caller *Caller, info *request.RequestIn
 			t.forget(func(*lease) bool { return true })
 			t.cutAt = len(t.byKey) + maxRemembered
 		}
-		l.shared = &lease{controller: c, key: key, caller: caller, info: info}
+		l.shared = &lease{controller: c, key: key, caller: caller, info: detach(info)}
 		l.shared.admit(l)
 		t.byKey[key] = l.shared
 	}
 	return l
+}
+
+// detach copies what authorization reads of info. The original's strings are parts of
+// the request line, all of which they would keep alive.
+func detach(info *request.RequestInfo) *request.RequestInfo {
+	detached := *info
+	detached.Parts, detached.APIPrefix, detached.Path = nil, "", strings.Clone(info.Path)
+	for _, s := range []*string{
+		&detached.Verb, &detached.APIGroup, &detached.APIVersion, &detached.Namespace, &detached.Resource,
+		&detached.Subresource, &detached.Name, &detached.FieldSelector, &detached.LabelSelector,
+	} {
+		if at := strings.Index(detached.Path, *s); at >= 0 {
+			*s = detached.Path[at : at+len(*s)]
+		} else {
+			*s = strings.Clone(*s)
+		}
+	}
+	return &detached
+}
+
+// bulky reports whether a lease is too large to be kept while nobody holds it.
+func (s *lease) bulky() bool {
+	size := len(s.info.Path) + len(s.info.FieldSelector) + len(s.info.LabelSelector)
+	for name, values := range s.caller.impersonation {
+		size += len(name) + len(strings.Join(values, ""))
+	}
+	return size > maxRememberedSize
+}
+
+func (t *leaseTable) removeUnlessHeld(s *lease) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t.byKey[s.key] == s && len(s.holders) == 0 {
+		delete(t.byKey, s.key)
+	}
 }
 
 // admit adds a holder, unless the lease is lost.
@@ -48,10 +89,7 @@ func (s *lease) admit(l *Lease) bool {
 	if s.lost != nil {
 		return false
 	}
-	if s.holders == nil {
-		s.holders = map[*Lease]struct{}{}
-	}
-	s.holders[l] = struct{}{}
+	s.holders.add(l)
 	return true
 }
 

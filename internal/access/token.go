@@ -45,6 +45,9 @@ func (c *Controller) identify(ctx context.Context, caller *Caller) (*tokenEntry,
 
 	var err error
 	flow, token := caller.Flow(), caller.token
+	if known != nil {
+		flow = flowOf(known.user) // so that made-up tokens from its address cannot crowd it out
+	}
 	select {
 	case <-ctx.Done():
 		err = upstream.Unavailable(ctx.Err())
@@ -61,7 +64,7 @@ func (c *Controller) identify(ctx context.Context, caller *Caller) (*tokenEntry,
 }
 
 func (c *Controller) reviewToken(key digest, flow, token string, known bool) (*tokenEntry, error) {
-	settled := !known || c.upstream.Ready(c.ctx)
+	settled := !known || c.upstream.Ready()
 	asked := time.Now()
 	u, err := c.reviews.token(c.ctx, flow, token)
 	switch {

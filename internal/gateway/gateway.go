@@ -28,7 +28,7 @@ import (
 const (
 	// requestGrace is how long requests other than watches get to finish at shutdown.
 	requestGrace = 5 * time.Second
-	// maxStreams is kube-apiserver's number of concurrent streams on a connection.
+	// maxStreams bounds the concurrent requests on one connection.
 	maxStreams = 1000
 )
 

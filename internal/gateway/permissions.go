@@ -45,7 +45,7 @@ func needs(warm []upstream.WarmResource) []need {
 		{reading, []authorizationv1.ResourceAttributes{{Resource: "configmaps", Namespace: metav1.NamespaceSystem, Name: access.AuthoritiesConfigMap}},
 			"front proxies are refused, and so are client certificates unless --client-ca-file is given"},
 		{[]string{"impersonate"}, append(of("", "users", "groups"), of(authenticationv1.GroupName, "uids", "userextras/"+user.CredentialIDKey)...),
-			"callers with a client certificate can read from mirrors, but their other requests are refused"},
+			"callers with a client certificate can read from mirrors, but their other requests get 503"},
 	}
 	for _, w := range warm {
 		all = append(all, need{reading, of(w.Group, w.Resource), "its warm mirror cannot be filled, so the gateway does not become ready"})

@@ -119,7 +119,7 @@ type read struct {
 
 func (rd *read) fromMirror() (answer *Answer, err error) {
 	rd.query = parse(rd.Catalog, rd.Request)
-	if rd.query == nil || rd.Caller.Anonymous() || !rd.worthMirroring() {
+	if rd.query == nil || rd.Caller.Anonymous() || rd.Caller.Verified() != nil || !rd.worthMirroring() {
 		return nil, errForward
 	}
 

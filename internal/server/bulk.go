@@ -30,8 +30,8 @@ func (s *Server) serveBulk(w http.ResponseWriter, r *reads.Request) {
 	switch {
 	case r.Caller.Anonymous():
 		err = apierrors.NewUnauthorized("the bulk API needs a token or a client certificate")
-	case r.Caller.User == nil:
-		err = upstream.Unavailable(errors.New("the token could not be reviewed"))
+	case r.Caller.Verified() != nil:
+		err = r.Caller.Verified()
 	case r.Method == http.MethodPost:
 		err = s.serveBulkGet(w, r)
 	case r.Method == http.MethodGet && r.IsWatch():

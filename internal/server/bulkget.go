@@ -41,7 +41,7 @@ func (s *Server) serveBulkGet(w http.ResponseWriter, r *reads.Request) error {
 	}
 	defer s.lists.give(flow)
 
-	operations, err := readOperations(w, r)
+	operations, err := s.readOperations(w, r)
 	if err != nil {
 		return err
 	}
@@ -69,11 +69,11 @@ func (s *Server) serveBulkGet(w http.ResponseWriter, r *reads.Request) error {
 	return nil
 }
 
-func readOperations(w http.ResponseWriter, r *reads.Request) ([]v1alpha1.GetOperation, error) {
+func (s *Server) readOperations(w http.ResponseWriter, r *reads.Request) ([]v1alpha1.GetOperation, error) {
 	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType != "" && mediaType != runtime.ContentTypeJSON {
 		return nil, negotiation.NewUnsupportedMediaTypeError([]string{runtime.ContentTypeJSON})
 	}
-	if err := limitBody(w, r); err != nil {
+	if err := s.limitBody(w, r); err != nil {
 		return nil, err
 	}
 	body, err := io.ReadAll(r.Body)
@@ -81,7 +81,13 @@ func readOperations(w http.ResponseWriter, r *reads.Request) ([]v1alpha1.GetOper
 		return nil, errBodyTooLarge
 	}
 	// Counted first, as a few bytes of JSON can stand for far more of Go.
-	if count := gjson.GetBytes(body, "operations.#").Int(); count > maxOperations {
+	var count int64
+	for _, value := range gjson.ParseBytes(body).ForEach { // a key may come twice
+		if value.IsArray() {
+			count += value.Get("#").Int()
+		}
+	}
+	if count > maxOperations {
 		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("%d operations are over kubefan's limit of %d", count, maxOperations))
 	}
 

@@ -21,14 +21,17 @@ type Limits struct {
 
 // Sizes, in bytes.
 const (
-	// MaxHeaderSize bounds the request line and headers. It is kube-apiserver's.
-	MaxHeaderSize = 1 << 20
+	// MaxHeaderSize bounds the request line and headers.
+	MaxHeaderSize = 256 << 10
 	// maxSelectorSize bounds a label or field selector. It has room for a set of
 	// five hundred of the longest values.
 	maxSelectorSize = 32 << 10
 	// maxBodySize bounds a body. kube-apiserver itself takes 3 MiB.
 	maxBodySize = 16 << 20
 )
+
+// maxOthersPerCaller bounds requests that are neither lists nor watches, such as followed logs.
+const maxOthersPerCaller = 2000
 
 var errBodyTooLarge = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("kubefan's limit on a request body is %d bytes", maxBodySize))
 
@@ -46,14 +49,15 @@ func checkSize(r *http.Request) error {
 	return nil
 }
 
-// limitBody bounds a body, unless it only passes through to a pod, service or node.
-func limitBody(w http.ResponseWriter, r *reads.Request) error {
+// limitBody bounds a body in size and time, unless it only passes through to a pod, service or node.
+func (s *Server) limitBody(w http.ResponseWriter, r *reads.Request) error {
 	switch {
 	case r.Info.Subresource == "proxy" || r.ContentLength == 0:
 	case r.ContentLength > maxBodySize:
 		return errBodyTooLarge
 	default:
 		r.Body = http.MaxBytesReader(w, r.Body, maxBodySize)
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.options.Limits.StallTimeout))
 	}
 	return nil
 }
@@ -84,10 +88,18 @@ func (q *quota) take(flow string) error {
 		return q.exceeded(flow, q.perFlow)
 	case q.overall.limit > 0 && q.total >= q.overall.limit:
 		return q.exceeded("kubefan", q.overall)
+	case q.overall.limit > 0 && q.total >= q.overall.limit/2 && q.flows[flow] >= q.crowded().limit:
+		return q.exceeded(flow, q.crowded())
 	}
 	q.flows[flow]++
 	q.total++
 	return nil
+}
+
+// crowded is the bound on a flow once half of the overall limit is taken, so that a
+// few callers cannot take the rest.
+func (q *quota) crowded() bound {
+	return bound{max(q.perFlow.limit/50, 1), "a fiftieth of " + q.perFlow.flag + " while half of " + q.overall.flag + " is taken"}
 }
 
 func (q *quota) exceeded(who string, b bound) error {

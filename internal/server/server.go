@@ -52,12 +52,12 @@ type Options struct {
 
 // A Server answers the Kubernetes API. It is safe for concurrent use.
 type Server struct {
-	options        Options
-	lists, watches quota
-	open           watchSet
-	serving        atomic.Int64 // watches, on requests and on channels
-	unready        atomic.Bool
-	counts         struct{ mirrored, forwarded, limited, stalled atomic.Int64 }
+	options                Options
+	lists, watches, others quota
+	open                   watchSet
+	serving                atomic.Int64 // watches, on requests and on channels
+	unready                atomic.Bool
+	counts                 struct{ mirrored, forwarded, limited, stalled atomic.Int64 }
 }
 
 // New returns a server.
@@ -76,9 +76,16 @@ func New(options Options) *Server {
 			perFlow: bound{limits.WatchesPerCaller, "--max-watches-per-caller"},
 			flows:   map[string]int{},
 		},
+		others: quota{
+			what:    "concurrent requests",
+			perFlow: bound{maxOthersPerCaller, "other than lists and watches"},
+			flows:   map[string]int{},
+		},
 		open: watchSet{members: map[leaver]struct{}{}},
 	}
-	s.lists.refusals, s.watches.refusals = &s.counts.limited, &s.counts.limited
+	for _, q := range []*quota{&s.lists, &s.watches, &s.others} {
+		q.refusals = &s.counts.limited
+	}
 	return s
 }
 
@@ -131,22 +138,27 @@ func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
 		s.serveBulk(w, r)
 		return
 	}
+	if s.serveDiscovery(w, r) {
+		return
+	}
 	if r.IsWatch() {
 		s.serveWatch(w, r)
 		return
 	}
+
+	flow, limit := r.Caller.Flow(), &s.others
 	if r.IsList() {
-		flow := r.Caller.Flow()
-		if err := s.lists.take(flow); err != nil {
-			s.writeAnswer(w, r.Request, &reads.Answer{Failure: err})
-			return
-		}
-		defer s.lists.give(flow)
+		limit = &s.lists
 	}
+	if err := limit.take(flow); err != nil {
+		s.writeAnswer(w, r.Request, &reads.Answer{Failure: err})
+		return
+	}
+	defer limit.give(flow)
 
 	if answer := s.options.Reads.Serve(r); answer != nil {
 		s.writeAnswer(w, r.Request, answer)
-	} else if !s.serveDiscovery(w, r) {
+	} else {
 		s.forward(w, r)
 	}
 }
@@ -155,7 +167,7 @@ func (s *Server) forward(w http.ResponseWriter, r *reads.Request) {
 	s.describeAnswer(w, &reads.Answer{Forwarded: true})
 	identity, err := s.options.Reads.Access.Identity(r.Context(), r.Caller, r.Info)
 	if err == nil {
-		err = limitBody(w, r)
+		err = s.limitBody(w, r)
 	}
 	if err == nil {
 		if err = s.options.Reads.Upstream.Forward(w, r.Request, identity); err == nil {

@@ -25,6 +25,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/connrotation"
 )
 
@@ -44,10 +45,10 @@ type Client struct {
 	plain, impersonating route
 
 	watches atomic.Int64
+	health  health
 
-	readyMu sync.Mutex // guards readyAt, and admits one readiness check at a time
-	readyAt time.Time
-	ready   bool
+	ctx  context.Context // ends at Close
+	stop context.CancelFunc
 }
 
 // A route is a pair of transports with the same credentials. Only HTTP/1.1 can upgrade.
@@ -84,10 +85,13 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if c.impersonating, err = c.newRoute(c.config); err != nil {
 		return nil, err
 	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c, nil
 }
 
 func (c *Client) newRoute(config *rest.Config) (r route, err error) {
+	config = rest.CopyConfig(config)
+	config.WrapTransport = transport.Wrappers(limitReadAhead, config.WrapTransport)
 	if r.http2, err = c.transport(config); err != nil {
 		return r, err
 	}
@@ -97,9 +101,25 @@ func (c *Client) newRoute(config *rest.Config) (r route, err error) {
 	return r, err
 }
 
+// limitReadAhead bounds what is buffered for a caller who reads slowly. With the
+// default of 4 MiB, 256 such streams would use up their connection's window.
+func limitReadAhead(outer http.RoundTripper) http.RoundTripper {
+	for rt := outer; ; {
+		switch t := rt.(type) {
+		case *http.Transport:
+			t.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 512 << 10}
+			return outer
+		case utilnet.RoundTripperWrapper:
+			rt = t.WrappedRoundTripper()
+		default:
+			return outer
+		}
+	}
+}
+
 func (c *Client) transport(config *rest.Config) (http.RoundTripper, error) {
-	transport, err := rest.TransportFor(config)
-	return watchCounter{transport, &c.watches}, err
+	rt, err := rest.TransportFor(config)
+	return watchCounter{rt, &c.watches}, err
 }
 
 // Config returns the configuration of a client-go client that acts as the gateway.
@@ -111,25 +131,9 @@ func (c *Client) Config() *rest.Config {
 func (c *Client) Watches() int { return int(c.watches.Load()) }
 
 // Close drops every connection.
-func (c *Client) Close() { c.dialer.CloseAll() }
-
-// Ready reports whether the upstream says that it is ready. One that is starting
-// refuses requests because it has yet to read its RBAC rules, so only a ready
-// server's refusal means that access is gone.
-func (c *Client) Ready(ctx context.Context) bool {
-	const trustFor = 250 * time.Millisecond // far less than a restart takes
-	c.readyMu.Lock()
-	defer c.readyMu.Unlock()
-	if time.Since(c.readyAt) > trustFor {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), RequestTimeout)
-		defer cancel()
-		resp, err := c.get(ctx, "/readyz", nil, "*/*")
-		if err == nil {
-			_ = resp.Body.Close()
-		}
-		c.ready, c.readyAt = err == nil, time.Now()
-	}
-	return c.ready
+func (c *Client) Close() {
+	c.stop()
+	c.dialer.CloseAll()
 }
 
 // get makes a request as the gateway. Any status but 200 is an error.
@@ -151,10 +155,12 @@ func (c *Client) get(ctx context.Context, path string, query url.Values, accept 
 	return resp, nil
 }
 
+const maxStatusSize = 256 << 10
+
 // ResponseError returns the status of a failed request, and closes its body.
 func ResponseError(resp *http.Response) error {
 	defer func() { _ = resp.Body.Close() }()
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 256<<10))
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxStatusSize))
 	return statusError(body, resp.StatusCode)
 }
 
@@ -166,13 +172,6 @@ func statusError(body []byte, code int) error {
 	}
 	message := fmt.Sprintf("the upstream answered %d %s", code, http.StatusText(code))
 	return apierrors.NewGenericServerResponse(code, http.MethodGet, schema.GroupResource{}, "", message, 0, false)
-}
-
-// Unavailable returns the answer to a request that needs the upstream while it
-// is away. It has no Retry-After, on which client-go would wait instead of falling
-// back to a stale read.
-func Unavailable(cause error) error {
-	return apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan cannot get an answer from its upstream: %v", cause))
 }
 
 // A watchCounter counts the watches that are open through a transport.

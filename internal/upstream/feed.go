@@ -122,7 +122,7 @@ func (f *Feed) fill() (*stream, error) {
 // resource be mirrored.
 func (f *Feed) fillFailure(err error) error {
 	var status apierrors.APIStatus
-	if !errors.As(err, &status) || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) || !f.pool.client.Ready(f.ctx) {
+	if !errors.As(err, &status) || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) || !f.pool.client.Ready() {
 		return Unavailable(err)
 	}
 	return &NotMirroredError{Reason: err.Error(), retryAfter: refusedRetryInterval}
@@ -169,7 +169,7 @@ func (f *Feed) mayResume(err error) bool {
 // stopIfRefused stops the feed if err says that the resource is gone or that the
 // gateway may no longer read it.
 func (f *Feed) stopIfRefused(err error) bool {
-	refused := (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) && f.pool.client.Ready(f.ctx)
+	refused := (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) && f.pool.client.Ready()
 	if refused {
 		f.stop(&NotMirroredError{Reason: err.Error(), retryAfter: refusedRetryInterval})
 	}

@@ -2,16 +2,19 @@ package upstream
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
+	"fmt"
 	"io"
 	"log/slog"
 	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
@@ -39,6 +42,9 @@ type forwarder struct {
 }
 
 func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) {
+	if err := f.client.Away(); err != nil {
+		return nil, err
+	}
 	// Credentials are set here, at the last step, so that no header a caller
 	// names in Connection can take them off again.
 	req = req.Clone(req.Context())
@@ -58,19 +64,42 @@ func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 
-	if u := f.id.User; u != nil {
-		// The upstream trims a header, and with no name it would act as the gateway.
-		if name := u.GetName(); name == "" || name != strings.TrimSpace(name) {
-			return nil, errors.New("a user whose name is empty or has spaces around it cannot be impersonated")
-		}
-		as := transport.ImpersonationConfig{UserName: u.GetName(), UID: u.GetUID(), Groups: u.GetGroups(), Extra: u.GetExtra()}
-		return transport.NewImpersonatingRoundTripper(as, next).RoundTrip(req)
+	if f.id.User != nil {
+		return impersonate(f.id.User, next, req)
 	}
 	maps.Copy(req.Header, f.id.Impersonation)
 	if f.id.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+f.id.Token)
 	}
 	return next.RoundTrip(req)
+}
+
+func impersonate(u user.Info, next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	// With no name the request would be the gateway's own. And a header is trimmed
+	// on its way, which would turn the group "system:masters " into another.
+	values := slices.Concat([]string{u.GetName(), u.GetUID()}, u.GetGroups(), slices.Concat(slices.Collect(maps.Values(u.GetExtra()))...))
+	if u.GetName() == "" || slices.ContainsFunc(values, func(v string) bool { return v != strings.TrimSpace(v) }) {
+		return nil, apierrors.NewServiceUnavailable("kubefan cannot forward for a user who has no name, or whose name, groups or other attributes have spaces around them")
+	}
+	as := transport.ImpersonationConfig{UserName: u.GetName(), UID: u.GetUID(), Groups: u.GetGroups(), Extra: u.GetExtra()}
+	resp, err := transport.NewImpersonatingRoundTripper(as, next).RoundTrip(req)
+	if err != nil || resp.StatusCode != http.StatusForbidden {
+		return resp, err
+	}
+
+	// A refusal of the gateway must not pass for one of the caller.
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxStatusSize))
+	refusal := statusError(body, resp.StatusCode)
+	if err != nil || strings.Contains(refusal.Error(), " cannot impersonate") {
+		_ = resp.Body.Close()
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(
+			"kubefan must impersonate a caller with a client certificate to forward for it, and may not; grant it that, or use a token: %v", cmp.Or(err, refusal)))
+	}
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(body), resp.Body), resp.Body}
+	return resp, nil
 }
 
 // makeRepeatable reads a small body ahead, so that the transport can send it again

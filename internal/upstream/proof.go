@@ -108,7 +108,11 @@ func (f *Feed) runBarriers() {
 		if b == nil {
 			return
 		}
-		if b.rv, b.err = f.barrier(); b.err != nil {
+		// After a restore, the same revision may stand for another state.
+		if b.err = f.dispelDoubt(); b.err == nil {
+			b.rv, b.err = f.barrier()
+		}
+		if b.err != nil {
 			if f.stopIfRefused(b.err) || f.ctx.Err() != nil {
 				b.err = mirror.ErrClosed
 			} else {
@@ -122,6 +126,9 @@ func (f *Feed) runBarriers() {
 // barrier makes a consistent list for one name. That costs the upstream a point
 // read, and pushes its watch cache up to the revision that it returns.
 func (f *Feed) barrier() (uint64, error) {
+	if err := f.pool.client.Away(); err != nil {
+		return 0, err
+	}
 	ctx, cancel := context.WithTimeout(f.ctx, RequestTimeout)
 	defer cancel()
 	var namespace string
@@ -132,7 +139,7 @@ func (f *Feed) barrier() (uint64, error) {
 	f.pool.counters.barriers.Add(1)
 	had := f.Mirror.RV()
 	list, err := f.listMetadata(ctx, namespace, url.Values{"fieldSelector": {"metadata.name=kubefan-barrier"}})
-	if err != nil {
+	if f.pool.client.Observe(err); err != nil {
 		return 0, err
 	}
 	rv, err := strconv.ParseUint(list.ResourceVersion, 10, 64)

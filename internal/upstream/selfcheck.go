@@ -23,6 +23,7 @@ import (
 const (
 	checkPageSize    = 5000
 	checkPageTimeout = time.Minute
+	maxCheckPause    = 30 * time.Second
 )
 
 // selfCheck is the state of a feed's comparisons with the upstream.
@@ -31,7 +32,12 @@ type selfCheck struct {
 	// etcd may have been restored meanwhile, and a watch from a revision of the
 	// old history would then go on, with no error, in the new one.
 	inDoubt atomic.Bool
-	mu      sync.Mutex // admits one comparison at a time to dispel a doubt
+
+	mu sync.Mutex // admits one comparison at a time to dispel a doubt, and guards the fields below
+	// A comparison is a list, so a server that is still recovering is given time.
+	failure error
+	pause   time.Duration
+	retryAt time.Time
 }
 
 func (f *Feed) doubt() { f.check.inDoubt.Store(true) }
@@ -46,14 +52,24 @@ func (f *Feed) dispelDoubt() error {
 	if !f.check.inDoubt.Load() {
 		return nil
 	}
-	err := f.compare()
-	if apierrors.IsResourceExpired(err) {
+	c := &f.check
+	if time.Now().Before(c.retryAt) {
+		return c.failure
+	}
+	if _, err := f.barrier(); err != nil {
+		return err
+	}
+	switch c.failure = f.compare(); {
+	case c.failure == nil:
+		c.pause = 0
+		c.inDoubt.Store(false)
+	case apierrors.IsResourceExpired(c.failure):
 		f.restart("the upstream was away, and has compacted the revision that the mirror is at")
+	default:
+		c.pause = min(max(2*c.pause, retryInterval), maxCheckPause)
+		c.retryAt = time.Now().Add(wait.Jitter(c.pause, 0.5))
 	}
-	if err == nil {
-		f.check.inDoubt.Store(false)
-	}
-	return err
+	return c.failure
 }
 
 // keepChecking compares the mirror with the upstream from time to time, and soon
@@ -63,7 +79,9 @@ func (f *Feed) keepChecking() {
 	for due := time.Now().Add(wait.Jitter(interval, 0.2)); f.pause(min(interval, time.Second)); {
 		err := f.dispelDoubt()
 		if err == nil && time.Now().After(due) {
-			err = f.compare()
+			if _, err = f.barrier(); err == nil {
+				err = f.compare()
+			}
 			due = time.Now().Add(wait.Jitter(interval, 0.2))
 		}
 		if err != nil {
@@ -75,9 +93,6 @@ func (f *Feed) keepChecking() {
 // compare checks the mirror's names and resourceVersions against a list at the
 // same revision. If they differ it stops the feed.
 func (f *Feed) compare() error {
-	if _, err := f.barrier(); err != nil {
-		return err
-	}
 	everything, err := selector.New(f.schema, metav1.NamespaceAll, nil, nil)
 	if err != nil {
 		return err

@@ -1,0 +1,120 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	// verdictWait is how long requests wait to learn whether one that got no answer
+	// was alone in that.
+	verdictWait = time.Second
+	// trustReadinessFor is far less than a restart takes.
+	trustReadinessFor = 250 * time.Millisecond
+)
+
+// health is what a client knows of the upstream as a whole.
+type health struct {
+	mu     sync.Mutex // guards outage
+	outage *outage    // nil while the upstream answers
+
+	readyMu sync.Mutex // admits one readiness check at a time, and guards the fields below
+	readyAt time.Time
+	ready   bool
+}
+
+type outage struct {
+	cause     error
+	confirmed <-chan struct{} // closed when the first check has ended, or has had its time
+}
+
+// Unavailable returns the answer to a request that needs the upstream while it
+// is away. It has no Retry-After, on which client-go would wait instead of falling
+// back to a stale read.
+func Unavailable(cause error) error {
+	if status, ok := errors.AsType[*apierrors.StatusError](cause); ok && apierrors.IsServiceUnavailable(status) && status.ErrStatus.Details == nil {
+		return status
+	}
+	return apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan cannot get an answer from its upstream: %v", cause))
+}
+
+// Away returns a 503 while the upstream is known not to answer. Asking it first keeps
+// a request from waiting out one timeout after another.
+func (c *Client) Away() error {
+	current := func() *outage {
+		c.health.mu.Lock()
+		defer c.health.mu.Unlock()
+		return c.health.outage
+	}
+	o := current()
+	if o == nil {
+		return nil
+	}
+	if <-o.confirmed; current() != o {
+		return nil
+	}
+	return Unavailable(o.cause)
+}
+
+// Observe takes note of how one of the gateway's own small requests ended. If it got
+// no answer, the upstream counts as away until it gives one.
+func (c *Client) Observe(err error) {
+	if answered(err) || errors.Is(err, context.Canceled) {
+		return
+	}
+	c.health.mu.Lock()
+	defer c.health.mu.Unlock()
+	if c.health.outage != nil {
+		return
+	}
+	verdict, confirm := context.WithTimeout(c.ctx, verdictWait)
+	c.health.outage = &outage{cause: err, confirmed: verdict.Done()}
+	go func() {
+		defer confirm()
+		for !answered(c.checkReadiness()) && c.ctx.Err() == nil {
+			confirm()
+			time.Sleep(retryInterval / 4)
+		}
+		c.health.mu.Lock()
+		defer c.health.mu.Unlock()
+		c.health.outage = nil
+	}()
+}
+
+func answered(err error) bool {
+	var status apierrors.APIStatus
+	return err == nil || errors.As(err, &status)
+}
+
+// Ready reports whether the upstream says that it is ready. One that is starting
+// refuses requests because it has yet to read its RBAC rules, so only a ready
+// server's refusal means that access is gone.
+func (c *Client) Ready() bool {
+	h := &c.health
+	h.readyMu.Lock()
+	defer h.readyMu.Unlock()
+	if c.Away() != nil {
+		return false
+	}
+	if time.Since(h.readyAt) > trustReadinessFor {
+		err := c.checkReadiness()
+		c.Observe(err)
+		h.ready, h.readyAt = err == nil, time.Now()
+	}
+	return h.ready
+}
+
+func (c *Client) checkReadiness() error {
+	ctx, cancel := context.WithTimeout(c.ctx, RequestTimeout)
+	defer cancel()
+	resp, err := c.get(ctx, "/readyz", nil, "*/*")
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
+}
