@@ -159,6 +159,25 @@ func (m *Mirror) Get(key string) (*wire.Object, error) {
 	return m.store.get(key), nil
 }
 
+// GetAt returns the object that had this key at rv, or nil. It takes time in the
+// number of changes since, and fails as Snapshot does.
+func (m *Mirror) GetAt(key string, rv uint64) (*wire.Object, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	switch {
+	case m.closed != nil:
+		return nil, ErrClosed
+	case rv < m.journal.floor:
+		return nil, expired(rv, m.journal.floor)
+	}
+	for _, c := range m.journal.after(rv) {
+		if c.key() == key {
+			return c.before, nil
+		}
+	}
+	return m.store.get(key), nil
+}
+
 // Latest asks Snapshot for the mirror's current state.
 const Latest uint64 = 0
 

@@ -22,6 +22,9 @@ type Selector struct {
 	fields    []fieldRequirement
 }
 
+// Everything selects every object of any resource.
+var Everything = &Selector{}
+
 type fieldRequirement struct {
 	slot  slot
 	value string

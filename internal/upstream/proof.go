@@ -29,6 +29,9 @@ import (
 const (
 	// ProbeTimeout is the shortest watch on which kube-apiserver sends a bookmark.
 	ProbeTimeout = 3 * time.Second
+	// InFlightWait is how long a read waits for an event that may be on its way. One
+	// that follows a write to the same resource usually needs no more.
+	InFlightWait = 10 * time.Millisecond
 	// proofTimeout leaves room for a probe that began too early to help, and the next.
 	proofTimeout = 2 * ProbeTimeout
 	// futureTimeout is how long kube-apiserver waits for a revision that does not exist yet.
@@ -232,6 +235,19 @@ func (f *Feed) Prove(ctx context.Context, rv uint64) error {
 	err := f.Mirror.WaitFor(ctx, rv)
 	if err != nil && !errors.Is(err, mirror.ErrClosed) {
 		return ErrUnproven
+	}
+	return err
+}
+
+// Freshen blocks until the mirror reflects every write that had finished at the given
+// time. It fails with mirror.ErrClosed or with a status.
+func (f *Feed) Freshen(ctx context.Context, at time.Time) error {
+	rv, err := f.Current(ctx, at)
+	if err == nil && !f.Reaches(ctx, rv, InFlightWait) {
+		err = f.Prove(ctx, rv)
+	}
+	if errors.Is(err, ErrUnproven) {
+		return Unavailable(err)
 	}
 	return err
 }

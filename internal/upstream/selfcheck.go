@@ -78,11 +78,7 @@ func (f *Feed) compare() error {
 	if _, err := f.barrier(); err != nil {
 		return err
 	}
-	everything, err := selector.New(f.schema, metav1.NamespaceAll, nil, nil)
-	if err != nil {
-		return err
-	}
-	snapshot, err := f.Mirror.Snapshot(everything, mirror.Latest)
+	snapshot, err := f.Mirror.Snapshot(selector.Everything, mirror.Latest)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metav1beta1 "k8s.io/apimachinery/pkg/apis/meta/v1beta1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/internal/selector"
@@ -213,4 +214,15 @@ func openEnvelope(dst []byte, t metav1.TypeMeta, size int) []byte {
 // closeEnvelope appends all that follows a body.
 func closeEnvelope(dst []byte) []byte {
 	return appendField(appendField(dst, envelopeContentEncoding, ""), envelopeContentType, "")
+}
+
+// ProtobufBody returns the message of a stored object, for a reader that needs more
+// than its attributes. What is decoded from it must not be encoded again.
+func ProtobufBody(o *Object) []byte { return bodyOf(o.Raw, false) }
+
+// ProtobufUID returns the UID of a stored object.
+func ProtobufUID(o *Object) types.UID {
+	const metadataUID protowire.Number = 5
+	var r protoReader
+	return types.UID(r.bytes(ProtobufBody(o), bodyMetadata, metadataUID))
 }
