@@ -24,6 +24,7 @@ import (
 type serveFlags struct {
 	gateway.Options
 	kubeconfig, context string
+	nodeViewPort        int
 	memoryLimit         resource.QuantityValue
 	logging             *logsapi.LoggingConfiguration
 }
@@ -57,6 +58,7 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 	fs = sections.FlagSet("serving")
 	fs.StringVar(&f.BindAddress, "bind-address", gateway.DefaultBindAddress, "The IP address to listen on.")
 	fs.IntVar(&f.SecurePort, "secure-port", 8443, "The port to listen on. 0 takes any free one.")
+	fs.IntVar(&f.nodeViewPort, "node-view-port", 0, "A port that serves /views/node/self at its root, for agents that can be given only a host and port. Default: none.")
 	fs.StringVar(&f.TLSCertFile, "tls-cert-file", "", "The serving certificate, in PEM. It is reloaded when it changes.")
 	fs.StringVar(&f.TLSPrivateKeyFile, "tls-private-key-file", "", "The key of --tls-cert-file.")
 	fs.StringVar(&f.CertDir, "cert-dir", "", "Where to keep a self-signed certificate if --tls-cert-file is not given. Default: kubefan in the user's configuration folder.")
@@ -98,6 +100,9 @@ func (f *serveFlags) run(cmd *cobra.Command) (err error) {
 		return err
 	}
 	f.MemoryLimit = f.memoryLimit.Value()
+	if f.nodeViewPort != 0 {
+		f.NodeViewPort = &f.nodeViewPort
+	}
 	if f.Upstream, err = f.loadKubeconfig(); err != nil {
 		return err
 	}

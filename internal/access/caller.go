@@ -118,6 +118,9 @@ func takeToken(r *http.Request) (token string, err error) {
 // knows whether it admits such callers at all.
 func (c *Caller) Anonymous() bool { return c.kind == noCredential }
 
+// ID is the same for two requests only if they have the same credential and impersonation.
+func (c *Caller) ID() [sha256.Size]byte { return c.id }
+
 // Flow names whom a request is counted against for limits and fairness. The pods
 // of one service account count apart, and unknown callers by their address.
 func (c *Caller) Flow() string {

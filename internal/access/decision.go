@@ -26,7 +26,8 @@ type grant struct {
 
 // decide takes a request through kube-apiserver's steps: authentication,
 // impersonation, authorization. It tells asking of each check before making it.
-func (c *Controller) decide(ctx context.Context, caller *Caller, info *request.RequestInfo, asking func(check)) (grant, error) {
+// In a view, the node itself and the pods that are confined to it are allowed too.
+func (c *Controller) decide(ctx context.Context, caller *Caller, info *request.RequestInfo, view string, asking func(check)) (grant, error) {
 	g := grant{user: caller.User, lapse: time.Now().Add(c.options.ReauthorizeAfter)}
 	if caller.kind == tokenCredential {
 		known, err := c.identify(ctx, caller)
@@ -42,20 +43,33 @@ func (c *Controller) decide(ctx context.Context, caller *Caller, info *request.R
 	if g.user, err = c.impersonate(ctx, caller, g.user, info, asking); err != nil {
 		return grant{}, err
 	}
-	attributes, err := filters.GetAuthorizerAttributes(request.WithUser(request.WithRequestInfo(ctx, info), g.user))
+	if view != "" && nodeNamed(g.user) == view {
+		g.reason = "a node may read its own view"
+		return g, nil
+	}
+	if pod := boundPod(g.user); pod != nil && pod.Node == view {
+		confined := *info
+		confined.APIGroup = NodeGroup
+		if g.reason, err = c.authorize(ctx, caller, g.user, &confined, asking); !apierrors.IsForbidden(err) {
+			return g, err
+		}
+	}
+	g.reason, err = c.authorize(ctx, caller, g.user, info, asking)
+	return g, err
+}
+
+// authorize returns the reason for which u may make a request.
+func (c *Controller) authorize(ctx context.Context, caller *Caller, u user.Info, info *request.RequestInfo, asking func(check)) (string, error) {
+	attributes, err := filters.GetAuthorizerAttributes(request.WithUser(request.WithRequestInfo(ctx, info), u))
 	if err != nil {
-		return grant{}, err
+		return "", err
 	}
 	asking(checkOf(attributes))
 	allowed, reason, err := c.reviews.access(ctx, caller.Flow(), attributes, info)
-	switch {
-	case err != nil:
-		return grant{}, err
-	case !allowed:
-		return grant{}, responsewriters.ForbiddenStatusError(attributes, reason)
+	if err == nil && !allowed {
+		err = responsewriters.ForbiddenStatusError(attributes, reason)
 	}
-	g.reason = reason
-	return g, nil
+	return reason, err
 }
 
 // impersonate returns the user that a caller, who is u, acts as.

@@ -32,6 +32,7 @@ type lease struct {
 	key        digest
 	caller     *Caller
 	info       *request.RequestInfo
+	view       string
 
 	mu sync.Mutex // guards the fields below
 	grant
@@ -55,8 +56,10 @@ type Lease struct {
 //
 // If wake is not nil it is called, and must not block, whenever the lease has been
 // reviewed. Such a lease is also reviewed when RBAC changes, without being asked.
-func (c *Controller) Authorize(ctx context.Context, caller *Caller, info *request.RequestInfo, wake func()) (*Lease, error) {
-	l := c.leases.hold(c, caller, info, wake)
+//
+// If view is not empty, the request reads a narrowed resource in that node's view.
+func (c *Controller) Authorize(ctx context.Context, caller *Caller, info *request.RequestInfo, view string, wake func()) (*Lease, error) {
+	l := c.leases.hold(c, caller, info, view, wake)
 	if _, err := l.Await(ctx); err != nil {
 		l.Release()
 		audit.AddAuditAnnotation(ctx, "authorization.k8s.io/decision", "forbid")
@@ -149,7 +152,7 @@ func (s *lease) review() {
 	// A first request may get whatever the upstream would have answered, but a
 	// server that is still starting must not end a watch.
 	settled := !renewal || c.upstream.Ready(c.ctx)
-	g, err := c.decide(c.ctx, s.caller, s.info, func(asked check) {
+	g, err := c.decide(c.ctx, s.caller, s.info, s.view, func(asked check) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.checks = append(s.checks, asked)

@@ -23,8 +23,8 @@ type leaseTable struct {
 }
 
 // hold returns a hold on the lease for a request, which may not be valid yet.
-func (t *leaseTable) hold(c *Controller, caller *Caller, info *request.RequestInfo, wake func()) *Lease {
-	key := digestOf(caller.id[:], info.Verb, info.Path, info.Name, info.FieldSelector, info.LabelSelector)
+func (t *leaseTable) hold(c *Controller, caller *Caller, info *request.RequestInfo, view string, wake func()) *Lease {
+	key := digestOf(caller.id[:], view, info.Verb, info.Path, info.Name, info.FieldSelector, info.LabelSelector)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -34,7 +34,7 @@ func (t *leaseTable) hold(c *Controller, caller *Caller, info *request.RequestIn
 			t.forget(func(*lease) bool { return true })
 			t.cutAt = len(t.byKey) + maxRemembered
 		}
-		l.shared = &lease{controller: c, key: key, caller: caller, info: info}
+		l.shared = &lease{controller: c, key: key, caller: caller, info: info, view: view}
 		l.shared.admit(l)
 		t.byKey[key] = l.shared
 	}

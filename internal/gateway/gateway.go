@@ -23,6 +23,7 @@ import (
 	"github.com/kubefan/kubefan/internal/reads"
 	"github.com/kubefan/kubefan/internal/server"
 	"github.com/kubefan/kubefan/internal/upstream"
+	"github.com/kubefan/kubefan/internal/view"
 )
 
 const (
@@ -34,13 +35,15 @@ const (
 
 // A Gateway is a running kubefan serve.
 type Gateway struct {
-	options     Options
-	reads       *reads.Service
-	server      *server.Server
-	certificate *servingCertificate
-	audit       audit.Backend // nil if nothing is audited
-	listener    net.Listener
-	started     chan struct{}
+	options      Options
+	reads        *reads.Service
+	server       *server.Server
+	certificate  *servingCertificate
+	audit        audit.Backend // nil if nothing is audited
+	listener     net.Listener
+	selfListener net.Listener // of --node-view-port, or nil
+	views        *view.Views
+	started      chan struct{}
 }
 
 // New checks the options and the cluster, and binds the port. Its error is one
@@ -70,6 +73,8 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if g.reads, err = newReads(ctx, client, &options); err != nil {
 		return nil, err
 	}
+	g.views = view.New(g.reads.Pool, g.reads.Catalog)
+	g.reads.Views = g.views
 	g.server = server.New(server.Options{
 		Reads:          g.reads,
 		Started:        g.started,
@@ -85,11 +90,23 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 		},
 	})
 
-	address := net.JoinHostPort(options.BindAddress, strconv.Itoa(options.SecurePort))
-	if g.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address); err != nil {
-		return nil, fmt.Errorf("%w; choose another --bind-address or --secure-port", err)
+	if g.listener, err = listen(ctx, options.BindAddress, options.SecurePort, "--secure-port"); err != nil {
+		return nil, err
+	}
+	if port := options.NodeViewPort; port != nil {
+		if g.selfListener, err = listen(ctx, options.BindAddress, *port, "--node-view-port"); err != nil {
+			return nil, errors.Join(err, g.listener.Close())
+		}
 	}
 	return g, nil
+}
+
+func listen(ctx context.Context, address string, port int, flag string) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, strconv.Itoa(port)))
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another --bind-address or %s", err, flag)
+	}
+	return listener, nil
 }
 
 func newReads(ctx context.Context, client *upstream.Client, options *Options) (*reads.Service, error) {
@@ -143,8 +160,14 @@ func (g *Gateway) Run(ctx context.Context) error {
 	g.runParts(parts, &running)
 
 	web := g.httpServer(parts)
-	failed := make(chan error, 1)
-	running.Go(func() { failed <- web.ServeTLS(g.listener, "", "") })
+	listeners := []net.Listener{g.listener}
+	if g.selfListener != nil {
+		listeners = append(listeners, g.selfListener)
+	}
+	failed := make(chan error, len(listeners))
+	for _, listener := range listeners {
+		running.Go(func() { failed <- web.ServeTLS(listener, "", "") })
+	}
 	select {
 	case err := <-failed:
 		return errors.Join(err, web.Close())
@@ -157,6 +180,7 @@ func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
 	accessStarted, poolStarted := make(chan struct{}), make(chan struct{})
 	running.Go(func() { g.certificate.run(ctx) })
 	running.Go(func() { g.reads.Catalog.Run(ctx) })
+	running.Go(func() { g.views.Run(ctx) })
 	running.Go(func() { g.reads.Access.Run(ctx, func() { close(accessStarted) }) })
 	running.Go(func() { g.reads.Pool.Run(ctx, func() { close(poolStarted) }) })
 	running.Go(func() {
@@ -172,9 +196,22 @@ func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
 }
 
 func (g *Gateway) httpServer(ctx context.Context) *http.Server {
+	type selfViewKey struct{}
+	selfView := g.server.SelfView()
 	return &http.Server{
-		Handler:     g.server,
-		BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Context().Value(selfViewKey{}) != nil {
+				selfView.ServeHTTP(w, r)
+			} else {
+				g.server.ServeHTTP(w, r)
+			}
+		}),
+		BaseContext: func(l net.Listener) context.Context {
+			if g.selfListener != nil && l.Addr().String() == g.selfListener.Addr().String() {
+				return context.WithValue(ctx, selfViewKey{}, true)
+			}
+			return ctx
+		},
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
 			GetCertificate: g.certificate.get,
@@ -208,8 +245,18 @@ func (g *Gateway) shutDown(ctx context.Context, web *http.Server) error {
 }
 
 // URL returns where the gateway can be reached from this machine.
-func (g *Gateway) URL() string {
-	host, port, _ := net.SplitHostPort(g.listener.Addr().String())
+func (g *Gateway) URL() string { return urlOf(g.listener) }
+
+// NodeViewURL returns the same for --node-view-port, or "" if there is none.
+func (g *Gateway) NodeViewURL() string {
+	if g.selfListener == nil {
+		return ""
+	}
+	return urlOf(g.selfListener)
+}
+
+func urlOf(listener net.Listener) string {
+	host, port, _ := net.SplitHostPort(listener.Addr().String())
 	if net.ParseIP(host).IsUnspecified() {
 		host = DefaultBindAddress
 	}

@@ -22,8 +22,9 @@ type Options struct {
 	// Upstream is the cluster, and the gateway's own identity in it.
 	Upstream *rest.Config
 
-	BindAddress string
-	SecurePort  int // 0 takes any free port
+	BindAddress  string
+	SecurePort   int  // 0 takes any free port
+	NodeViewPort *int // the same; nil for none
 
 	CertDir, TLSCertFile, TLSPrivateKeyFile, ClientCAFile string
 
@@ -67,6 +68,8 @@ func (o *Options) complete() error {
 		return fmt.Errorf("--bind-address must be an IP address, such as 0.0.0.0, not %q", o.BindAddress)
 	case o.SecurePort < 0 || o.SecurePort > 65535:
 		return fmt.Errorf("--secure-port must be between 0 and 65535, not %d", o.SecurePort)
+	case o.NodeViewPort != nil && (*o.NodeViewPort < 0 || *o.NodeViewPort > 65535):
+		return fmt.Errorf("--node-view-port must be between 0 and 65535, not %d", *o.NodeViewPort)
 	case (o.TLSCertFile == "") != (o.TLSPrivateKeyFile == ""):
 		return errors.New("--tls-cert-file and --tls-private-key-file must be given together")
 	}

@@ -7,36 +7,36 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
+
+	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/kubefan/kubefan/internal/upstream"
 )
 
-// inFlightWait is how long a read waits for an event that may be on its way. One
-// that follows a write to the same resource usually needs no more.
-const inFlightWait = 10 * time.Millisecond
-
 // freshen brings the mirror to the state that the read asks for. Where it is
 // better or necessary to have the upstream answer instead, it returns what ask does.
 func (rd *read) freshen(ask func() *http.Response) (*http.Response, error) {
-	ctx, target := rd.Context(), rd.rv
+	ctx, feed, target := rd.Context(), rd.holding.Feed, rd.rv
+	if feed == nil {
+		return nil, rd.awaitUnproven()
+	}
 	var err error
 	switch rd.freshness {
 	case anyState:
 		return nil, nil
 	case current:
-		target, err = rd.feed.Current(ctx, rd.Arrived)
+		target, err = feed.Current(ctx, rd.Arrived)
 	case notOlderThan, exact:
-		err = rd.feed.AwaitRevision(ctx, target)
+		err = feed.AwaitRevision(ctx, target)
 	}
-	if err != nil || rd.feed.Reaches(ctx, target, inFlightWait) {
+	if err != nil || feed.Reaches(ctx, target, upstream.InFlightWait) {
 		return nil, err
 	}
 
 	if resp := rd.askIfLone(ask); resp != nil {
 		return resp, nil
 	}
-	if err = rd.feed.Prove(ctx, target); errors.Is(err, upstream.ErrUnproven) {
+	if err = feed.Prove(ctx, target); errors.Is(err, upstream.ErrUnproven) {
 		if resp := ask(); resp != nil {
 			return resp, nil
 		}
@@ -45,11 +45,26 @@ func (rd *read) freshen(ask func() *http.Response) (*http.Response, error) {
 	return nil, err
 }
 
-func (rd *read) askIfLone(ask func() *http.Response) *http.Response {
-	if rd.OneOfMany {
+// awaitUnproven is freshen where there is no upstream to ask: it can only wait for
+// a revision that the read names.
+func (rd *read) awaitUnproven() error {
+	if rd.freshness != notOlderThan && rd.freshness != exact {
 		return nil
 	}
-	done, lone := rd.feed.Lone()
+	ctx, cancel := context.WithTimeout(rd.Context(), upstream.ProbeTimeout)
+	defer cancel()
+	err := rd.holding.Mirror.WaitFor(ctx, rd.rv)
+	if ctx.Err() != nil {
+		return storage.NewTooLargeResourceVersionError(rd.rv, rd.holding.Mirror.RV(), 1)
+	}
+	return err
+}
+
+func (rd *read) askIfLone(ask func() *http.Response) *http.Response {
+	if rd.OneOfMany || rd.IsNarrowed() {
+		return nil
+	}
+	done, lone := rd.holding.Feed.Lone()
 	if !lone {
 		return nil
 	}
@@ -65,6 +80,9 @@ func (rd *read) askIfLone(ask func() *http.Response) *http.Response {
 // ask has the upstream answer an authorized read, and returns nil if it will not:
 // it is away or overloaded, or the gateway may not impersonate this caller.
 func (rd *read) ask(query url.Values, header http.Header) *http.Response {
+	if rd.IsNarrowed() {
+		return nil
+	}
 	u := *rd.URL
 	if query != nil {
 		u.RawQuery = query.Encode()

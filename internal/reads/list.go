@@ -22,9 +22,12 @@ func (rd *read) get() (*Answer, error) {
 		}
 	}
 
-	object, err := rd.feed.Mirror.Get(wire.Key(rd.selector.Namespace(), rd.selector.Name()))
+	object, err := rd.holding.Mirror.Get(wire.Key(rd.selector.Namespace(), rd.selector.Name()))
 	if err != nil {
 		return nil, err
+	}
+	if object != nil && !rd.selector.Matches(&object.Attributes) {
+		object = nil // outside the view
 	}
 	if object == nil && cached {
 		return nil, errForward
@@ -49,7 +52,7 @@ func (rd *read) list() (*Answer, error) {
 	if rd.freshness == exact {
 		at = rd.rv
 	}
-	snapshot, err := rd.feed.Mirror.Snapshot(rd.selector, at)
+	snapshot, err := rd.holding.Mirror.Snapshot(rd.selector, at)
 	if apierrors.IsResourceExpired(err) {
 		// etcd's history may go back further than the journal.
 		if resp := rd.askAsIs(); resp != nil {
@@ -63,6 +66,10 @@ func (rd *read) list() (*Answer, error) {
 		return nil, err
 	}
 	list, err := rd.page(snapshot)
+	if rd.isShare() {
+		list.Meta.ResourceVersion = strconv.FormatUint(rd.holding.ShareRV, 10)
+		rd.tickets.issue(rd.ticketKey(rd.holding.ShareRV), snapshot.RV)
+	}
 	return &Answer{List: list}, err
 }
 

@@ -1,6 +1,7 @@
 package reads
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"time"
@@ -9,26 +10,26 @@ import (
 
 	"github.com/kubefan/kubefan/internal/mirror"
 	"github.com/kubefan/kubefan/internal/selector"
-	"github.com/kubefan/kubefan/internal/upstream"
+	"github.com/kubefan/kubefan/internal/view"
 	"github.com/kubefan/kubefan/internal/wire"
 )
 
 // An origin is what it takes to subscribe, without the request that asked for it.
 type origin struct {
-	feed     *upstream.Feed
+	holding  *view.Holding
 	selector *selector.Selector
 	format   wire.Format
 	wake     func()
 }
 
-func (rd *read) origin() origin { return origin{rd.feed, rd.selector, rd.format, rd.Wake} }
+func (rd *read) origin() origin { return origin{rd.holding, rd.selector, rd.format, rd.Wake} }
 
 func (o origin) subscribe(rv uint64) (*mirrored, error) {
-	subscription, err := o.feed.Mirror.Subscribe(o.selector, rv, o.wake)
+	subscription, err := o.holding.Mirror.Subscribe(o.selector, rv, o.wake)
 	if err != nil {
 		return nil, err
 	}
-	return &mirrored{subscription: subscription, format: o.format, template: o.feed.BookmarkTemplate, sent: rv}, nil
+	return &mirrored{subscription: subscription, format: o.format, template: o.holding.BookmarkTemplate, shareRV: o.holding.ShareRV, sent: rv}, nil
 }
 
 // subscribeAfter continues from an event that the upstream sent.
@@ -52,7 +53,10 @@ type mirrored struct {
 	format       wire.Format
 	template     []byte        // of a bookmark
 	initial      *initialState // nil once it has been read
-	sent         uint64        // the revision that the client would resume from
+	// shareRV is set for a share. Its revisions are not resourceVersions, so objects
+	// keep their own, and the only bookmark is the one that ends the initial state.
+	shareRV uint64
+	sent    uint64 // the revision that the client would resume from
 }
 
 type initialState struct {
@@ -70,7 +74,7 @@ func (m *mirrored) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool
 			dst = append(dst, m.format.Event(watch.Added, state.objects[0].Raw))
 		}
 		if state.endMarker {
-			dst = append(dst, m.format.Bookmark(m.template, m.sent, true))
+			dst = append(dst, m.format.Bookmark(m.template, cmp.Or(m.shareRV, m.sent), true))
 		}
 		m.initial = nil
 	}
@@ -81,7 +85,7 @@ func (m *mirrored) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool
 		changes, more, err := m.subscription.Read(scratch[:0:min(len(scratch), cap(dst)-len(dst))], horizon)
 		for _, c := range changes {
 			raw := c.Object.Raw
-			if c.Object.RV != c.RV {
+			if c.Object.RV != c.RV && m.shareRV == 0 {
 				raw = m.format.Encoding.WithRV(raw, c.RV)
 			}
 			dst, m.sent = append(dst, m.format.Event(c.Type, raw)), c.RV
@@ -94,7 +98,7 @@ func (m *mirrored) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool
 
 func (m *mirrored) bookmark(repeat bool) (wire.Event, bool) {
 	rv := m.subscription.Progress()
-	if m.initial != nil || rv < m.sent || rv == m.sent && !repeat {
+	if m.initial != nil || m.shareRV != 0 || rv < m.sent || rv == m.sent && !repeat {
 		return wire.Event{}, false
 	}
 	m.sent = rv

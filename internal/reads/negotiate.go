@@ -1,11 +1,12 @@
 package reads
 
 import (
-	"net/http"
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	metav1beta1 "k8s.io/apimachinery/pkg/apis/meta/v1beta1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 
 	"github.com/kubefan/kubefan/internal/catalog"
+	"github.com/kubefan/kubefan/internal/view"
 	"github.com/kubefan/kubefan/internal/wire"
 )
 
@@ -29,10 +31,14 @@ var annotatedByConversion = map[schema.GroupVersionResource]bool{
 	{Group: "autoscaling", Version: "v1", Resource: "horizontalpodautoscalers"}: true,
 }
 
-// negotiate returns the format that kube-apiserver would choose for a request, if
-// it is one that can be spliced from stored bytes.
-func negotiate(r *http.Request, q *query, field fields.Selector) (wire.Format, bool) {
-	offer := offer{wholeProtobuf: true, metadataProtobuf: true}
+var errNotAcceptable = negotiation.NewNotAcceptableError([]string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf})
+
+// negotiate sets the format that kube-apiserver would choose for a request. It fails
+// if that is not one that can be made from stored bytes.
+func (q *query) negotiate(r *Request, field fields.Selector) error {
+	narrowed := r.IsNarrowed()
+	// A narrowed read cannot be forwarded, so the caller's next choice must do.
+	offer := offer{wholeProtobuf: true, metadataProtobuf: true, otherEncodings: !narrowed}
 	if q.resource.Origin == catalog.Custom {
 		// The protobuf mirror of a custom resource holds only metadata. To select
 		// by another field, take JSON if the caller accepts it.
@@ -41,43 +47,49 @@ func negotiate(r *http.Request, q *query, field fields.Selector) (wire.Format, b
 			return !strings.HasPrefix(r.Field, "metadata.")
 		})
 	}
-	// The routes of built-in resources refuse this before they negotiate.
-	if strings.Contains(r.Header.Get("Accept"), "application/*") {
-		return wire.Format{}, false
-	}
-	chosen, info, err := negotiation.NegotiateOutputMediaType(r, mediaTypes, offer)
-	if err != nil {
-		return wire.Format{}, false
+	chosen, info, err := negotiation.NegotiateOutputMediaType(r.Request, mediaTypes, offer)
+	switch {
+	// The routes of built-in resources refuse the wildcard before they negotiate.
+	case err != nil || !narrowed && strings.Contains(r.Header.Get("Accept"), "application/*"):
+		return errNotAcceptable
+	case info.MediaType == runtime.ContentTypeJSON:
+		q.format = wire.Format{Encoding: wire.JSON, Pretty: info.Serializer == info.PrettySerializer}
+	case info.MediaType == runtime.ContentTypeProtobuf:
+		q.format = wire.Format{Encoding: wire.Protobuf}
+	default:
+		return errNotAcceptable
 	}
 
-	var format wire.Format
-	switch info.MediaType {
-	case runtime.ContentTypeJSON:
-		format = wire.Format{Encoding: wire.JSON, Pretty: info.Serializer == info.PrettySerializer}
-	case runtime.ContentTypeProtobuf:
-		format = wire.Format{Encoding: wire.Protobuf}
-	default:
-		return wire.Format{}, false
-	}
-	if chosen.Convert == nil {
-		return format, true
-	}
-	if annotatedByConversion[q.resource.GroupVersionResource] {
-		return wire.Format{}, false
-	}
-	format.Metadata = chosen.Convert.Version
+	metadataKind := wire.MetadataKind
 	if q.verb == verbList {
-		return format, chosen.Convert.Kind == wire.MetadataListKind
+		metadataKind = wire.MetadataListKind
 	}
-	return format, chosen.Convert.Kind == wire.MetadataKind
+	switch as := chosen.Convert; {
+	case as == nil:
+	case as.Kind == tableKind && narrowed:
+		include := metav1.IncludeObjectPolicy(r.URL.Query().Get("includeObject"))
+		if problems := validation.ValidateTableOptions(&metav1.TableOptions{IncludeObject: include}); len(problems) > 0 {
+			return apierrors.NewBadRequest(problems[0].Error())
+		}
+		q.table = &view.TableFormat{Version: as.Version, Include: include, Pods: q.resource.GroupResource() == view.Pods}
+	case as.Kind == metadataKind && !annotatedByConversion[q.resource.GroupVersionResource]:
+		q.format.Metadata = as.Version
+	default:
+		return errNotAcceptable
+	}
+	return nil
 }
 
+const tableKind = "Table"
+
 // An offer is the set of forms in which a resource is served.
-type offer struct{ wholeProtobuf, metadataProtobuf bool }
+type offer struct{ wholeProtobuf, metadataProtobuf, otherEncodings bool }
 
 func (o offer) AllowsMediaTypeTransform(mimeType, mimeSubType string, as *schema.GroupVersionKind) bool {
 	protobuf := mimeType+"/"+mimeSubType == runtime.ContentTypeProtobuf
 	switch {
+	case !protobuf && mimeSubType != "json" && !o.otherEncodings:
+		return false
 	case as == nil:
 		return !protobuf || o.wholeProtobuf
 	case as.GroupVersion() != metav1.SchemeGroupVersion && as.GroupVersion() != metav1beta1.SchemeGroupVersion:
@@ -85,7 +97,7 @@ func (o offer) AllowsMediaTypeTransform(mimeType, mimeSubType string, as *schema
 	case as.Kind == wire.MetadataKind || as.Kind == wire.MetadataListKind:
 		return !protobuf || o.metadataProtobuf
 	default:
-		return as.Kind == "Table" && !protobuf
+		return as.Kind == tableKind && !protobuf
 	}
 }
 

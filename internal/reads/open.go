@@ -27,7 +27,7 @@ const (
 )
 
 func (rd *read) watch() (*Answer, error) {
-	w := &Watch{Framing: rd.format.Encoding, lease: rd.lease, wake: rd.Wake, expiry: rd.Caller.Expires, bookmarks: rd.bookmarks}
+	w := &Watch{Framing: rd.format.Encoding, lease: rd.lease, guard: rd.guard, wake: rd.Wake, expiry: rd.Caller.Expires, bookmarks: rd.bookmarks}
 	var err error
 	if rd.initialState {
 		w.source, w.InitialSize, err = rd.fromState()
@@ -47,8 +47,8 @@ func (rd *read) watch() (*Answer, error) {
 	now := time.Now()
 	w.deadline = now.Add(timeout)
 	w.schedule(now)
-	if w.bookmarks && err == nil && timeout >= upstream.ProbeTimeout && timeout <= shortWatch {
-		go w.proveLastBookmark(rd.Context(), rd.feed)
+	if w.bookmarks && err == nil && rd.holding.Feed != nil && timeout >= upstream.ProbeTimeout && timeout <= shortWatch {
+		go w.proveLastBookmark(rd.Context(), rd.holding.Feed)
 	}
 	return &Answer{Watch: w}, nil
 }
@@ -64,7 +64,7 @@ func (w *Watch) proveLastBookmark(ctx context.Context, feed *upstream.Feed) {
 		return
 	case <-time.After(time.Until(w.deadline) - upstream.ProbeTimeout):
 	}
-	if rv, err := feed.Current(ctx, time.Now()); err == nil && feed.Prove(ctx, rv) == nil {
+	if feed.Freshen(ctx, time.Now()) == nil {
 		w.bookmarkNow.Store(true)
 		w.wake()
 	}
@@ -91,7 +91,7 @@ func (rd *read) fromState() (src source, size int, err error) {
 		}()
 	}
 
-	snapshot, err := rd.feed.Mirror.Snapshot(rd.selector, mirror.Latest)
+	snapshot, err := rd.holding.Mirror.Snapshot(rd.selector, mirror.Latest)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -137,14 +137,16 @@ func (rd *read) relayState(resp *http.Response) source {
 // fromRevision starts a watch with the changes after a revision.
 func (rd *read) fromRevision() (src source, err error) {
 	rv := rd.rv
-	switch rd.freshness {
-	case anyState:
-		rv = rd.feed.Mirror.RV()
-	case current:
-		if rv, err = rd.feed.Current(rd.Context(), rd.Arrived); err != nil {
-			return nil, err
-		}
-	case notOlderThan, exact:
+	switch {
+	case rd.freshness == exact && rd.isShare():
+		rv, err = rd.tickets.redeem(rd.ticketKey(rv))
+	case rd.freshness == current && rd.holding.Feed != nil:
+		rv, err = rd.holding.Feed.Current(rd.Context(), rd.Arrived)
+	case rd.freshness != exact:
+		rv = rd.holding.Mirror.RV()
+	}
+	if err != nil {
+		return nil, err
 	}
 
 	o := rd.origin()

@@ -1,12 +1,15 @@
 package reads
 
 import (
+	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	optionsscheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
@@ -20,6 +23,7 @@ import (
 	"github.com/kubefan/kubefan/internal/catalog"
 	"github.com/kubefan/kubefan/internal/selector"
 	"github.com/kubefan/kubefan/internal/upstream"
+	"github.com/kubefan/kubefan/internal/view"
 	"github.com/kubefan/kubefan/internal/wire"
 )
 
@@ -44,7 +48,9 @@ type query struct {
 	resource  *catalog.Resource
 	verb      string
 	format    wire.Format
+	table     *view.TableFormat // set if a narrowed read asks for Tables
 	selector  *selector.Selector
+	selectors string // of a narrowed read, as the caller spelled them
 	freshness freshness
 	rv        uint64
 
@@ -59,46 +65,59 @@ type query struct {
 	timeout      time.Duration
 }
 
-// parse returns nil for a request that must be forwarded. That includes every
-// invalid one, so that the upstream words the error.
-func parse(resources *catalog.Catalog, r *Request) *query {
+var errNoRoute = apierrors.NewGenericServerResponse(http.StatusNotFound, "", schema.GroupResource{}, "", "", 0, false)
+
+// parse fails, with a status, on a request that is invalid or that no mirror can answer.
+func parse(resources *catalog.Catalog, r *Request) (*query, error) {
 	info := r.Info
-	if r.Method != http.MethodGet || !info.IsResourceRequest || info.Verb != verbGet && info.Verb != verbList && info.Verb != verbWatch {
-		return nil
-	}
 	resource := resources.Lookup(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
 	if resource == nil || !upstream.Mirrorable(resource) {
-		return nil
+		return nil, errNoRoute
+	}
+	if r.Method != http.MethodGet || info.Verb != verbGet && info.Verb != verbList && info.Verb != verbWatch {
+		return nil, apierrors.NewMethodNotSupported(resource.GroupResource(), r.Method)
 	}
 	namespace, name, ok := target(resource, info, r.URL)
-	values, err := url.ParseQuery(r.URL.RawQuery)
-	if !ok || err != nil || !understood(values) {
-		return nil
+	if !ok {
+		return nil, errNoRoute
+	}
+	options, err := decodeOptions(r.URL.RawQuery, info.Verb)
+	if err != nil {
+		return nil, err
 	}
 
 	q := &query{resource: resource, verb: info.Verb}
-	var options internalversion.ListOptions
-	if q.verb == verbGet {
-		options.ResourceVersion = values.Get("resourceVersion")
-	} else if !decodeOptions(values, &options) {
-		return nil
+	if err := q.setSelector(r, namespace, name, options); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
 	}
+	if err := q.negotiate(r, options.FieldSelector); err != nil {
+		return nil, err
+	}
+	if err = q.setFreshness(options); err == nil && q.verb == verbList {
+		err = q.setPage(options)
+	} else if err == nil && q.verb == verbWatch {
+		err = q.setWatch(options)
+	}
+	if err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	return q, nil
+}
+
+func (q *query) setSelector(r *Request, namespace, name string, options *internalversion.ListOptions) (err error) {
+	field := options.FieldSelector
 	if name != "" {
-		if options.FieldSelector != nil && !options.FieldSelector.Empty() {
-			return nil
+		if field != nil && !field.Empty() {
+			return errors.New("a path that names an object takes no fieldSelector")
 		}
-		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", name)
+		field = fields.OneTermEqualSelector("metadata.name", name)
 	}
-	if q.selector, err = selector.New(resource.Schema, namespace, options.LabelSelector, options.FieldSelector); err != nil {
-		return nil
+	if r.IsNarrowed() {
+		q.selectors = fmt.Sprintf("%q", []string{name, r.URL.Query().Get("labelSelector"), r.URL.Query().Get("fieldSelector")})
+		field = narrow(field, q.resource.GroupResource(), r.Node)
 	}
-	if q.format, ok = negotiate(r.Request, q, options.FieldSelector); !ok || !q.setFreshness(&options) {
-		return nil
-	}
-	if q.verb == verbList && !q.setPage(&options) || q.verb == verbWatch && !q.setWatch(&options) {
-		return nil
-	}
-	return q
+	q.selector, err = selector.New(q.resource.Schema, namespace, options.LabelSelector, field)
+	return err
 }
 
 // target returns the namespace and name in a request's path, if kube-apiserver has
@@ -129,26 +148,31 @@ func target(resource *catalog.Resource, info *request.RequestInfo, u *url.URL) (
 	return namespace, name, path == route && !strings.Contains(strings.ToLower(u.RawPath), "%2f")
 }
 
-// understood rules out the parameters that only the upstream can judge.
-func understood(values url.Values) bool {
-	if timeout := values.Get("timeout"); timeout != "" {
-		if _, err := time.ParseDuration(timeout); err != nil {
-			return false
-		}
+func decodeOptions(rawQuery, verb string) (*internalversion.ListOptions, error) {
+	values, err := url.ParseQuery(rawQuery)
+	if timeout := values.Get("timeout"); err == nil && timeout != "" {
+		_, err = time.ParseDuration(timeout)
 	}
-	return !values.Has("export") && !values.Has("shardSelector")
-}
+	if values.Has("export") || values.Has("shardSelector") {
+		err = errors.New("export and shardSelector are not supported")
+	}
+	options := &internalversion.ListOptions{ResourceVersion: values.Get("resourceVersion")}
+	if err == nil && verb != verbGet {
+		err = optionsscheme.ParameterCodec.DecodeParameters(values, metav1.SchemeGroupVersion, options)
+	}
+	if err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
 
-func decodeOptions(values url.Values, options *internalversion.ListOptions) bool {
 	const watchListEnabled = true
-	if optionsscheme.ParameterCodec.DecodeParameters(values, metav1.SchemeGroupVersion, options) != nil {
-		return false
-	}
 	internalversion.SetListOptionsDefaults(options, watchListEnabled)
-	return len(validation.ValidateListOptions(options, watchListEnabled)) == 0
+	if problems := validation.ValidateListOptions(options, watchListEnabled); len(problems) > 0 {
+		return nil, apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", problems)
+	}
+	return options, nil
 }
 
-func (q *query) setFreshness(options *internalversion.ListOptions) bool {
+func (q *query) setFreshness(options *internalversion.ListOptions) error {
 	switch options.ResourceVersion {
 	case "":
 		q.freshness = current
@@ -157,27 +181,29 @@ func (q *query) setFreshness(options *internalversion.ListOptions) bool {
 	default:
 		var err error
 		if q.rv, err = strconv.ParseUint(options.ResourceVersion, 10, 63); err != nil || q.rv == 0 {
-			return false
+			return fmt.Errorf("invalid resource version %.40q", options.ResourceVersion)
 		}
 		q.freshness = notOlderThan
 	}
-	return true
+	return nil
 }
 
-func (q *query) setPage(options *internalversion.ListOptions) bool {
+var errContinue = errors.New("the continue token is invalid, or cannot be used with these options")
+
+func (q *query) setPage(options *internalversion.ListOptions) error {
 	q.limit = max(options.Limit, 0)
 	if options.Continue != "" {
 		key, rv, err := storage.DecodeContinue(options.Continue, q.keyRoot()+"/")
 		// A token with no revision asks for an inconsistent continuation.
 		if err != nil || rv < 0 || q.freshness == notOlderThan || q.selector.Name() != "" {
-			return false
+			return errContinue
 		}
 		// At "0" it depends on the upstream's cache whether the limit holds.
 		if q.freshness == anyState && q.limit > 0 {
-			return false
+			return errContinue
 		}
 		q.freshness, q.rv, q.from = exact, uint64(rv), key[len(keyBase+"/"):]
-		return true
+		return nil
 	}
 
 	match := options.ResourceVersionMatch
@@ -187,7 +213,7 @@ func (q *query) setPage(options *internalversion.ListOptions) bool {
 	case q.freshness == notOlderThan && (match == metav1.ResourceVersionMatchExact || match == "" && q.limit > 0):
 		q.freshness = exact
 	}
-	return true
+	return nil
 }
 
 // keyBase stands for the resource's prefix in etcd, which no token contains.
@@ -202,7 +228,7 @@ func (q *query) keyRoot() string {
 	return keyBase
 }
 
-func (q *query) setWatch(options *internalversion.ListOptions) bool {
+func (q *query) setWatch(options *internalversion.ListOptions) error {
 	q.bookmarks = options.AllowWatchBookmarks
 	if options.SendInitialEvents != nil {
 		q.initialState = *options.SendInitialEvents
@@ -215,9 +241,12 @@ func (q *query) setWatch(options *internalversion.ListOptions) bool {
 	}
 	if seconds := options.TimeoutSeconds; seconds != nil {
 		if *seconds < 0 || *seconds > 1<<32 {
-			return false
+			return errors.New("timeoutSeconds is out of range")
 		}
 		q.timeout = time.Duration(*seconds) * time.Second
 	}
-	return options.Continue == ""
+	if options.Continue != "" {
+		return errContinue
+	}
+	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/kubefan/kubefan/internal/catalog"
 	"github.com/kubefan/kubefan/internal/mirror"
 	"github.com/kubefan/kubefan/internal/upstream"
+	"github.com/kubefan/kubefan/internal/view"
 	"github.com/kubefan/kubefan/internal/wire"
 )
 
@@ -33,6 +34,9 @@ type Service struct {
 	// CachedGets are the resources for which a mirror may answer a get that has no
 	// resourceVersion, although it may be a moment behind.
 	CachedGets []schema.GroupVersionResource
+	Views      Views
+
+	tickets tickets
 }
 
 // A Request is a request with its caller. Its context bounds the answer.
@@ -40,6 +44,8 @@ type Request struct {
 	*http.Request
 	Caller *access.Caller
 	Info   *request.RequestInfo
+	// Node names the view that the request was made in, or is empty.
+	Node string
 	// Arrived is when the request did. A consistent read reflects the writes before it.
 	Arrived time.Time
 	// OneOfMany marks a request that comes with many others for the same resource.
@@ -94,8 +100,8 @@ func (s *Service) Serve(r *Request) *Answer {
 		case err != nil:
 			answer = &Answer{Failure: err}
 		}
-		if rd.feed != nil && !answer.Forwarded {
-			answer.Format, answer.Warnings = rd.format, rd.feed.Warnings
+		if rd.holding != nil && !answer.Forwarded {
+			answer.Format, answer.Warnings = rd.format, rd.holding.Warnings
 		}
 		return answer
 	}
@@ -108,47 +114,79 @@ func (s *Service) Forward(r *Request) *Answer {
 	return &Answer{Forwarded: true, Response: resp, Failure: err}
 }
 
+// Authorize returns a lease on a request, in its view if it is narrowed.
+func (s *Service) Authorize(r *Request) (*access.Lease, error) {
+	if err := s.resolveNode(r); err != nil {
+		return nil, err
+	}
+	var node string
+	if r.IsNarrowed() {
+		node = r.Node
+	}
+	return s.Access.Authorize(r.Context(), r.Caller, r.Info, node, r.Wake)
+}
+
 // A read is a request on its way to being answered from a mirror.
 type read struct {
 	*Service
 	*Request
 	*query
-	feed  *upstream.Feed
-	lease *access.Lease
+	holding *view.Holding
+	lease   *access.Lease
+	guard   *podGuard
 }
 
 func (rd *read) fromMirror() (answer *Answer, err error) {
-	rd.query = parse(rd.Catalog, rd.Request)
-	if rd.query == nil || rd.Caller.Anonymous() || !rd.worthMirroring() {
-		return nil, errForward
-	}
-
-	rd.lease, err = rd.Access.Authorize(rd.Context(), rd.Caller, rd.Info, rd.Wake)
-	if errors.Is(err, access.ErrMayNotReview) && rd.verb != verbWatch {
-		return nil, errForward
-	} else if err != nil {
-		return nil, err
-	}
 	defer func() {
-		if answer == nil || answer.Watch == nil {
+		if rd.lease != nil && (answer == nil || answer.Watch == nil) {
 			rd.lease.Release()
+			rd.guard.close()
 		}
 	}()
-
-	rd.feed, err = rd.Pool.Open(rd.Context(), rd.resource, rd.format.Encoding)
-	if _, refused := errors.AsType[*upstream.NotMirroredError](err); refused {
-		return nil, errForward
-	} else if err != nil {
+	if rd.IsNarrowed() {
+		err = rd.openView()
+	} else {
+		err = rd.openMirror()
+	}
+	if err != nil {
 		return nil, err
 	}
+
 	switch rd.verb {
 	case verbGet:
-		return rd.get()
+		answer, err = rd.get()
 	case verbList:
-		return rd.list()
+		answer, err = rd.list()
 	default:
-		return rd.watch()
+		answer, err = rd.watch()
 	}
+	if err == nil && rd.table != nil {
+		err = tabulate(*rd.table, answer)
+	}
+	return answer, err
+}
+
+// openMirror authorizes a read and finds its mirror, or has it forwarded.
+func (rd *read) openMirror() (err error) {
+	// The upstream words the error of an invalid request.
+	if rd.query, err = parse(rd.Catalog, rd.Request); err != nil || rd.Caller.Anonymous() || !rd.worthMirroring() {
+		return errForward
+	}
+	rd.lease, err = rd.Authorize(rd.Request)
+	if errors.Is(err, access.ErrMayNotReview) && rd.verb != verbWatch {
+		return errForward
+	} else if err != nil {
+		return err
+	}
+
+	feed, err := rd.Pool.Open(rd.Context(), rd.resource, rd.format.Encoding)
+	if _, refused := errors.AsType[*upstream.NotMirroredError](err); refused {
+		return errForward
+	} else if err != nil {
+		return err
+	}
+	rd.holding = view.Whole(feed)
+	return nil
 }
 
 // worthMirroring spares a review for a request that will be forwarded anyway.
@@ -166,7 +204,7 @@ func (rd *read) worthMirroring() bool {
 }
 
 func (rd *read) hasCachedGets() bool {
-	return slices.Contains(rd.CachedGets, rd.resource.GroupVersionResource)
+	return !rd.IsNarrowed() && slices.Contains(rd.CachedGets, rd.resource.GroupVersionResource)
 }
 
 // clearance returns a time as of which the caller may have the state that has
@@ -174,12 +212,15 @@ func (rd *read) hasCachedGets() bool {
 func (rd *read) clearance() (time.Time, error) {
 	now := time.Now()
 	horizon, err := rd.lease.Await(rd.Context())
+	if err == nil {
+		err = rd.guard.check()
+	}
 	switch {
 	case err != nil:
 		return time.Time{}, err
 	case horizon.After(now):
 		return now, nil
-	case rd.feed.Mirror.UnchangedSince(rd.selector, horizon):
+	case rd.holding.Mirror.UnchangedSince(rd.selector, horizon):
 		return horizon, nil
 	default:
 		return time.Time{}, upstream.Unavailable(errors.New("the objects have changed since the caller's access was last confirmed"))

@@ -27,7 +27,7 @@ func (s *Service) forwardWatch(r *Request) *Answer {
 		_ = resp.Body.Close()
 		return &Answer{Forwarded: true, Failure: apierrors.NewInternalError(err)}
 	}
-	lease, err := s.Access.Authorize(r.Context(), r.Caller, r.Info, r.Wake)
+	lease, err := s.Authorize(r)
 	if err != nil {
 		_ = resp.Body.Close()
 		return &Answer{Forwarded: true, Failure: err}

@@ -39,6 +39,7 @@ type Watch struct {
 
 	source source
 	lease  *access.Lease
+	guard  *podGuard
 	wake   func()
 
 	// Each of these times is zero if it never comes. timer wakes at the earliest.
@@ -55,6 +56,9 @@ type Watch struct {
 func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 	now := time.Now()
 	horizon, err := w.lease.Horizon()
+	if err == nil {
+		err = w.guard.check()
+	}
 	if err != nil {
 		return w.end(dst, err), false
 	}
@@ -145,6 +149,7 @@ func (w *Watch) Stop() {
 		w.timer.Stop()
 	}
 	w.source.close()
+	w.guard.close()
 	w.lease.Release()
 }
 

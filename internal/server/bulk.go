@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,15 @@ func (b bulkRequest) plain(op *v1alpha1.GetOperation, watch bool, accept string,
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	r := (&http.Request{Method: http.MethodGet, URL: u, RequestURI: u.RequestURI(), RemoteAddr: b.RemoteAddr, Header: http.Header{
+	// On a view's own route, an operation that names no node is in that view.
+	node, uri := cmp.Or(op.Node, b.Node), u.RequestURI()
+	if node != "" {
+		if err := checkNodeName(node); err != nil {
+			return nil, err
+		}
+		uri = viewPrefix + node + uri
+	}
+	r := (&http.Request{Method: http.MethodGet, URL: u, RequestURI: uri, RemoteAddr: b.RemoteAddr, Header: http.Header{
 		"Accept":          {accept},
 		"User-Agent":      b.Header["User-Agent"],
 		"X-Forwarded-For": b.Header["X-Forwarded-For"],
@@ -79,7 +88,7 @@ func (b bulkRequest) plain(op *v1alpha1.GetOperation, watch bool, accept string,
 	if err != nil || info.Verb != verb || info.Resource != op.Resource.Resource || info.Subresource != "" {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("%q cannot be the name of a resource", op.Resource.Resource))
 	}
-	return &reads.Request{Request: r, Caller: b.Caller, Info: info, Arrived: arrived}, nil
+	return &reads.Request{Request: r, Caller: b.Caller, Info: info, Node: node, Arrived: arrived}, nil
 }
 
 func operationURL(op *v1alpha1.GetOperation, watch bool) (u *url.URL, verb string, err error) {
@@ -89,8 +98,6 @@ func operationURL(op *v1alpha1.GetOperation, watch bool) (u *url.URL, verb strin
 		return nil, "", errors.New("resource.version and resource.resource are required")
 	case op.Options.Watch && !watch:
 		return nil, "", errors.New("options.watch cannot be set in a bulk get")
-	case op.Node != "":
-		return nil, "", errors.New("this gateway has no node views")
 	}
 	for _, segment := range []string{resource.Group, resource.Version, resource.Resource, op.Namespace, op.Name} {
 		if problems := content.IsPathSegmentName(segment); len(problems) > 0 {

@@ -84,11 +84,12 @@ func New(options Options) *Server {
 
 var requestInfos = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
-func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// serve answers a request in the view of a node, or outside any if that is empty.
+func (s *Server) serve(w http.ResponseWriter, r *http.Request, node string) {
 	if s.serveHealth(w, r) || r.URL.Path == v1alpha1.Path && !s.admitOrigin(w, r) {
 		return
 	}
-	read := &reads.Request{Request: r, Arrived: time.Now()}
+	read := &reads.Request{Request: r, Node: node, Arrived: time.Now()}
 	if err := s.admit(w, read); err != nil {
 		s.refuse(w, read, err)
 		return
@@ -189,7 +190,7 @@ func (s *Server) serveOwn(w http.ResponseWriter, r *reads.Request, handler http.
 
 // authorize checks a request once, and keeps no hold on the lease.
 func (s *Server) authorize(r *reads.Request) error {
-	lease, err := s.options.Reads.Access.Authorize(r.Context(), r.Caller, r.Info, nil)
+	lease, err := s.options.Reads.Authorize(r)
 	if err == nil {
 		lease.Release()
 	}
