@@ -124,6 +124,9 @@ func (c *Caller) Anonymous() bool { return c.kind == noCredential }
 // Verified returns nil if it is known who the caller is, and otherwise a 429 or 503.
 func (c *Caller) Verified() error { return c.unverified }
 
+// ID is the same for two requests only if they have the same credential and impersonation.
+func (c *Caller) ID() [sha256.Size]byte { return c.id }
+
 // Flow names whom a request is counted against for limits and fairness. The pods
 // of one service account count apart, and unknown callers by their address.
 func (c *Caller) Flow() string {

@@ -93,11 +93,7 @@ func (f *Feed) keepChecking() {
 // compare checks the mirror's names and resourceVersions against a list at the
 // same revision. If they differ it stops the feed.
 func (f *Feed) compare() error {
-	everything, err := selector.New(f.schema, metav1.NamespaceAll, nil, nil)
-	if err != nil {
-		return err
-	}
-	snapshot, err := f.Mirror.Snapshot(everything, mirror.Latest)
+	snapshot, err := f.Mirror.Snapshot(selector.Everything, mirror.Latest)
 	if err != nil {
 		return err
 	}
