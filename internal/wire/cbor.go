@@ -15,8 +15,10 @@ import (
 // are never stored.
 type cborFraming struct{}
 
-// selfDescribed is the tag with which Kubernetes starts a CBOR document.
-const selfDescribed = "\xd9\xd9\xf7"
+const (
+	selfDescribed = "\xd9\xd9\xf7" // the tag with which Kubernetes starts a document
+	mapOfTwo      = "\xa2"         // the head of a map with two keys
+)
 
 // cborStreams has kube-apiserver's limits. The library's own would end a watch at
 // an object that is 32 levels deep, as the schema in a CRD can be.
@@ -40,8 +42,11 @@ func (cborFraming) ReadEvents(stream io.Reader) EventReader {
 }
 
 func (cborFraming) AppendFrame(dst []byte, e Event) []byte {
-	event := metav1.WatchEvent{Type: string(e.Type), Object: runtime.RawExtension{Raw: e.Object}}
-	return append(append(dst, selfDescribed...), must(direct.Marshal(event))...)
+	dst = append(dst, selfDescribed+mapOfTwo...)
+	for _, text := range [...]string{"type", string(e.Type), "object"} {
+		dst = append(dst, must(direct.Marshal(text))...)
+	}
+	return append(dst, e.Object...)
 }
 
 func (c cborFraming) AppendMessage(dst []byte, e Event) []byte { return c.AppendFrame(dst, e) }
