@@ -83,6 +83,14 @@ func TestNoHeaderLendsACallerOtherRights(t *testing.T) {
 	})
 }
 
+func TestGroupIsNotTrimmedIntoAnother(t *testing.T) {
+	t.Parallel()
+	caller, _ := newCertificateUser(t, user.SystemPrivilegedGroup+" ")
+	upgrade := getOf(fixtureSecrets+"/a").withHeader("Connection", "Upgrade").withHeader("Upgrade", "SPDY/3.1")
+
+	connect(t, overHTTP1(shared.configFor(caller))).do(t, upgrade).expectRefusal(t, http.StatusServiceUnavailable, "spaces")
+}
+
 func TestTokenThatTheReviewDoesNotAuthenticateIsRefused(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)

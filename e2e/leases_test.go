@@ -98,13 +98,18 @@ func TestWatchEndsCleanlyWhenItsCredentialExpires(t *testing.T) {
 	encode := base64.RawURLEncoding.EncodeToString
 	r.config.BearerToken = encode([]byte(`{"alg":"RS256"}`)) + "." + encode(fmt.Appendf(nil, `{"exp":%d}`, expiry.Unix())) + ".c2ln"
 
+	e := connect(t, g.configFor(r.config))
+	e.do(t, listOf(r.path, anyVersion)).expectStatus(t, http.StatusOK)
 	r.watch(t, g, anyVersion).expectEnd(t)
 
 	if early := time.Until(expiry); early > 0 {
 		t.Errorf("the watch ended %v before the token expired", early)
 	}
 	between.set(failReviews)
-	connect(t, g.configFor(r.config)).do(t, listOf(r.path, anyVersion)).expectStatus(t, http.StatusServiceUnavailable)
+	// The token has left leases behind, but now only the cluster may judge it.
+	for _, read := range []request{listOf(r.path, anyVersion), watchOf(r.path, anyVersion)} {
+		must(t, e.do(t, read).expectStatus(t, http.StatusUnauthorized).checkSource(fromUpstream))
+	}
 }
 
 func TestOutageLetsAKnownCallerReadOnlyWhatHasNotChanged(t *testing.T) {
@@ -172,7 +177,8 @@ func TestServerThatIsStartingRevokesNothing(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	s := r.watch(t, startGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease}))
+	g := startGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease})
+	s := r.watch(t, g)
 
 	between.set(func(w http.ResponseWriter, req *http.Request) bool {
 		if req.URL.Path == "/readyz" {
@@ -190,6 +196,7 @@ func TestServerThatIsStartingRevokesNothing(t *testing.T) {
 		}
 		return nil
 	})
+	connect(t, g.configFor(r.config)).do(t, watchOf(r.path)).expectStatus(t, http.StatusServiceUnavailable)
 	between.clear()
 
 	s.expect(t, "ADDED b")

@@ -15,6 +15,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/internal/gateway"
 )
 
@@ -80,9 +81,32 @@ func TestOversizedRequestsAreRefusedByName(t *testing.T) {
 	}
 
 	e.do(t, listOf(fixturePods, anyVersion, "labelSelector="+set(500))).expectStatus(t, http.StatusOK)
+	costly := e.do(t, listOf(fixturePods, anyVersion, "labelSelector="+strings.Repeat("!a,", 100)+"!b"))
+	must(t, costly.expectStatus(t, http.StatusOK).checkSource(fromUpstream))
+	repeated := `{"operations":[],"operations":[{}` + strings.Repeat(",{}", 10_000) + `]}`
+	e.do(t, writeOf(http.MethodPost, v1alpha1.Path, repeated)).expectRefusal(t, http.StatusRequestEntityTooLarge, "operations")
 	e.do(t, listOf(fixturePods, "labelSelector="+set(600))).expectRefusal(t, http.StatusBadRequest, "limit on a selector")
 	e.do(t, watchOf(fixturePods, "fieldSelector=metadata.name="+strings.Repeat("x", 40<<10))).expectRefusal(t, http.StatusBadRequest, "limit on a selector")
 	e.do(t, writeOf(http.MethodPost, fixtureConfigMaps, strings.Repeat(" ", 17<<20))).expectRefusal(t, http.StatusRequestEntityTooLarge, "limit on a request body")
+}
+
+func TestBodyThatNeverComesIsGivenUpOn(t *testing.T) {
+	t.Parallel()
+	e := connect(t, startGateway(t, gateway.Options{StallTimeout: time.Second}).configFor(cluster.Admin()))
+	for _, path := range []string{fixtureConfigMaps, v1alpha1.Path} {
+		body, sender := io.Pipe()
+		defer time.AfterFunc(patience, func() { _ = sender.Close() }).Stop()
+		r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, e.config.Host+path, body)
+		must(t, err)
+		r.ContentLength = 100
+
+		response, err := e.client.Do(r)
+
+		must(t, err)
+		if _ = sender.Close(); response.Body.Close() != nil || response.StatusCode < http.StatusBadRequest {
+			t.Errorf("%s: got status %d, want a refusal", path, response.StatusCode)
+		}
+	}
 }
 
 func TestOneCallersReviewsDoNotHoldUpAnothers(t *testing.T) {

@@ -114,3 +114,22 @@ func TestExpiredContinueTokenIsReplaced(t *testing.T) {
 
 	p.same(t, listOf(fixtureWidgets, "continue="+gone.body.continueToken()), fromEither).body.expectNames(t, "c", "d")
 }
+
+// kube-apiserver loses objects here: it writes its first token relative to the
+// namespace, and reads it relative to the resource.
+func TestPagesOfANamespaceSelectorMissNothing(t *testing.T) {
+	t.Parallel()
+	p := shared.pair(t, cluster.Admin())
+	c := newConfigMaps(t, p)
+	last := c.add(t, "a", "b", "c")
+	p.settle(t, c.path, last)
+	pages := listOf("/api/v1/configmaps", "fieldSelector=metadata.namespace="+c.namespace, "limit=2")
+	first := pages.with(version(last), notOlderThan)
+
+	for _, servers := range [][2]*endpoint{{p.gateway, p.gateway}, {p.gateway, p.direct}, {p.direct, p.gateway}} {
+		page := servers[0].do(t, first).body
+		page.expectNames(t, "a", "b")
+		p.settle(t, c.path, page.listVersion())
+		servers[1].do(t, pages.with("continue="+page.continueToken())).body.expectNames(t, "c")
+	}
+}

@@ -6,11 +6,13 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
@@ -142,10 +144,36 @@ func TestListLooksOnlyAtTheNarrowestIndex(t *testing.T) {
 	} {
 		snapshot, err := f.Snapshot(newSelector(t, test.namespace, test.label, test.field), Latest)
 		check(t, err)
-		if got := len(slices.Collect(snapshot.candidates(snapshot.keyRange("")))); got != test.want {
+		got := 0
+		for _, run := range snapshot.candidates(snapshot.keyRange("")) {
+			got += len(slices.Collect(run))
+		}
+		if got != test.want {
 			t.Errorf("%+v: looked at %d objects", test, got)
 		}
 	}
+}
+
+func TestReplacedObjectsAreLetGo(t *testing.T) {
+	f := newFixture(t)
+	f.Trim(0)
+	names := numbered(2000)
+	var replaced []weak.Pointer[wire.Object]
+	for _, name := range names {
+		o := newObject("a", name, f.RV()+1, "")
+		f.put(o)
+		replaced = append(replaced, weak.Make(o))
+	}
+	for _, name := range append(names, "last") {
+		f.put(newObject("a", name, f.RV()+1, ""))
+	}
+
+	runtime.GC()
+
+	if kept := slices.DeleteFunc(replaced, func(o weak.Pointer[wire.Object]) bool { return o.Value() == nil }); len(kept) > 0 {
+		t.Errorf("%d of %d replaced objects are still in memory", len(kept), f.Stats().Objects)
+	}
+	runtime.KeepAlive(f)
 }
 
 // Each reader lists and then watches, as an informer does, while the writer runs.

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"iter"
+	"math"
 	"slices"
 	"strings"
 
@@ -21,9 +22,24 @@ type Snapshot struct {
 // them, or the first limit if that is positive.
 func (s *Snapshot) List(from string, limit int64) []*wire.Object {
 	var items []*wire.Object
-	for o := range s.candidates(s.keyRange(from)) {
+	runs := s.candidates(s.keyRange(from))
+	for _, run := range runs {
+		items = s.appendMatches(items, run, limit)
+	}
+	if len(runs) > 1 {
+		slices.SortFunc(items, func(a, b *wire.Object) int { return strings.Compare(a.Key, b.Key) })
+	}
+	if limit > 0 && int64(len(items)) > limit {
+		return slices.Clone(items[:limit])
+	}
+	return items
+}
+
+// appendMatches appends the matches among candidates, up to limit if that is positive.
+func (s *Snapshot) appendMatches(items []*wire.Object, candidates iter.Seq[*wire.Object], limit int64) []*wire.Object {
+	for o := range candidates {
 		if s.selector.Matches(&o.Attributes) {
-			if items = append(items, o); int64(len(items)) == limit {
+			if items, limit = append(items, o), limit-1; limit == 0 {
 				break
 			}
 		}
@@ -34,8 +50,16 @@ func (s *Snapshot) List(from string, limit int64) []*wire.Object {
 // Remaining returns how many objects follow key in the selector's namespace. It
 // counts every match, and may count others if the selector filters.
 func (s *Snapshot) Remaining(key string) int {
-	keys := s.keyRange(key + "\x00")
-	return countFrom(s.store.objects, entry{key: keys.from}, func(e entry) bool { return keys.reaches(e.key) })
+	return count(s.objectsIn(s.keyRange(key+"\x00")), math.MaxInt)
+}
+
+func count[T any](items iter.Seq[T], most int) (n int) {
+	for range items {
+		if n++; n == most {
+			break
+		}
+	}
+	return n
 }
 
 // A keyRange is the keys that have a prefix and are not below from. It names no
@@ -54,40 +78,35 @@ func (s *Snapshot) keyRange(start string) keyRange {
 	return keyRange{prefix, max(prefix, start)}
 }
 
-// candidates yields, in key order, a superset of the matches in r.
-func (s *Snapshot) candidates(r keyRange) iter.Seq[*wire.Object] {
+// candidates returns runs of objects, each in key order, that hold every match in r once.
+func (s *Snapshot) candidates(r keyRange) (runs []iter.Seq[*wire.Object]) {
+	for _, term := range s.narrowestIndex(r) {
+		runs = append(runs, func(yield func(*wire.Object) bool) {
+			s.keysWith(term, r)(func(key string) bool { return yield(s.store.get(key)) })
+		})
+	}
+	if runs == nil {
+		runs = append(runs, s.objectsIn(r))
+	}
+	return runs
+}
+
+func (s *Snapshot) objectsIn(r keyRange) iter.Seq[*wire.Object] {
 	return func(yield func(*wire.Object) bool) {
-		switch terms := s.narrowestIndex(r); len(terms) {
-		case 0:
-			s.store.objects.Ascend(entry{key: r.from}, func(e entry) bool { return r.reaches(e.key) && yield(e.object) })
-		case 1:
-			s.keysWith(terms[0], r)(func(key string) bool { return yield(s.store.get(key)) })
-		default:
-			var keys []string
-			for _, term := range terms {
-				keys = slices.AppendSeq(keys, s.keysWith(term, r))
-			}
-			slices.Sort(keys)
-			for _, key := range keys {
-				if !yield(s.store.get(key)) {
-					return
-				}
-			}
-		}
+		s.store.objects.AscendGreaterOrEqual(entry{key: r.from}, func(e entry) bool { return r.reaches(e.key) && yield(e.object) })
 	}
 }
 
 func (s *Snapshot) keysWith(term selector.Term, r keyRange) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		s.store.index.Ascend(posting{term, r.from}, func(p posting) bool { return p.term == term && r.reaches(p.key) && yield(p.key) })
+		s.store.index.AscendGreaterOrEqual(posting{term, r.from}, func(p posting) bool { return p.term == term && r.reaches(p.key) && yield(p.key) })
 	}
 }
 
 // narrowestIndex returns the terms that lead to the fewest candidates, or nil.
 func (s *Snapshot) narrowestIndex(r keyRange) []selector.Term {
-	return cheapest(s.selector.Indexes(), func(term selector.Term) int {
-		return countFrom(s.store.index, posting{term, r.from}, func(p posting) bool { return p.term == term && r.reaches(p.key) })
-	})
+	const many = 512 // beyond which it is not worth counting
+	return cheapest(s.selector.Indexes(), func(term selector.Term) int { return count(s.keysWith(term, r), many) })
 }
 
 // cheapest returns the first of the indexes whose terms cost least in sum, or

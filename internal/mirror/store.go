@@ -3,10 +3,9 @@ package mirror
 import (
 	"cmp"
 	"slices"
-	"sort"
 	"strings"
 
-	"github.com/tidwall/btree"
+	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/kubefan/kubefan/internal/selector"
 	"github.com/kubefan/kubefan/internal/wire"
@@ -15,10 +14,10 @@ import (
 // A store is a set of objects and their index, in copy-on-write trees.
 type store struct {
 	schema  *selector.Schema
-	objects *btree.BTreeG[entry]
+	objects *btree.BTree[entry]
 	// index refers to objects by key, so that an update which keeps an
 	// object's terms does not touch it.
-	index *btree.BTreeG[posting]
+	index *btree.BTree[posting]
 	size  int64
 }
 
@@ -37,23 +36,23 @@ type posting struct {
 const entryOverhead, postingOverhead = 40, 80
 
 func newStore(schema *selector.Schema) store {
-	options := btree.Options{NoLocks: true}
+	const degree = 16
 	return store{
 		schema:  schema,
-		objects: btree.NewBTreeGOptions(func(a, b entry) bool { return a.key < b.key }, options),
-		index: btree.NewBTreeGOptions(func(a, b posting) bool {
+		objects: btree.New(degree, func(a, b entry) bool { return a.key < b.key }),
+		index: btree.New(degree, func(a, b posting) bool {
 			if a.term == b.term {
 				return a.key < b.key
 			}
 			return cmp.Or(strings.Compare(a.term.Key, b.term.Key), strings.Compare(a.term.Value, b.term.Value)) < 0
-		}, options),
+		}),
 	}
 }
 
 // copy returns a store that later changes to s do not affect, in constant time.
 // It counts as a write to s.
 func (s *store) copy() store {
-	return store{schema: s.schema, objects: s.objects.Copy(), index: s.index.Copy(), size: s.size}
+	return store{schema: s.schema, objects: s.objects.Clone(), index: s.index.Clone(), size: s.size}
 }
 
 func (s *store) get(key string) *wire.Object {
@@ -65,7 +64,7 @@ func (s *store) get(key string) *wire.Object {
 func (s *store) put(key string, o *wire.Object) {
 	var old entry
 	if o != nil {
-		old, _ = s.objects.Set(entry{key, o})
+		old, _ = s.objects.ReplaceOrInsert(entry{key, o})
 	} else {
 		old, _ = s.objects.Delete(entry{key: key})
 	}
@@ -78,7 +77,7 @@ func (s *store) put(key string, o *wire.Object) {
 		s.index.Delete(posting{term, key})
 	}
 	for _, term := range after {
-		s.index.Set(posting{term, key})
+		s.index.ReplaceOrInsert(posting{term, key})
 	}
 }
 
@@ -94,15 +93,4 @@ func footprint(o *wire.Object, terms []selector.Term) int64 {
 		return 0
 	}
 	return o.Size() + entryOverhead + int64(len(terms))*postingOverhead
-}
-
-// countFrom returns the length of the run of items that starts at from and for
-// which within holds. It must hold for no item after the run.
-func countFrom[T any](tree *btree.BTreeG[T], from T, within func(T) bool) int {
-	at := func(i int) T {
-		item, _ := tree.GetAt(i)
-		return item
-	}
-	first := sort.Search(tree.Len(), func(i int) bool { return !tree.Less(at(i), from) })
-	return sort.Search(tree.Len()-first, func(i int) bool { return !within(at(first + i)) })
 }

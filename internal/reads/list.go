@@ -94,6 +94,6 @@ func (q *query) page(snapshot *mirror.Snapshot) (*wire.List, error) {
 		list.Meta.RemainingItemCount = &remaining
 	}
 	var err error
-	list.Meta.Continue, err = storage.EncodeContinue(keyBase+"/"+last+"\x00", q.keyRoot(), int64(snapshot.RV))
+	list.Meta.Continue, err = storage.EncodeContinue(keyBase+"/"+last+"\x00", q.keyRoot, int64(snapshot.RV))
 	return list, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"math"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -59,19 +60,45 @@ type mirrored struct {
 	sent    uint64 // the revision that the client would resume from
 }
 
+// statePageSize is how much of its initial state a watch takes from the snapshot at
+// a time, so that a crowd of them does not each hold a copy of the whole.
+const statePageSize = 256
+
 type initialState struct {
-	objects   []*wire.Object // yet to be read
-	at        time.Time      // the horizon that they need
+	snapshot  *mirror.Snapshot // nil once page is the last
+	page      []*wire.Object   // yet to be read; empty only at the end
+	at        time.Time        // the horizon that the objects need
 	endMarker bool
+}
+
+func (s *initialState) turnTo(from string) {
+	if s.page = s.snapshot.List(from, statePageSize); len(s.page) < statePageSize {
+		s.snapshot = nil
+	}
+}
+
+// estimate returns the size of a small state in bytes, and math.MaxInt for one of several pages.
+func (s *initialState) estimate() (size int) {
+	if s.snapshot != nil {
+		return math.MaxInt
+	}
+	for _, o := range s.page {
+		size += len(o.Raw)
+	}
+	return size
 }
 
 func (m *mirrored) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, error) {
 	if state := m.initial; state != nil {
-		for ; len(state.objects) > 0; state.objects = state.objects[1:] {
+		for len(state.page) > 0 {
 			if len(dst) == cap(dst) || state.at.After(horizon) {
 				return dst, true, nil
 			}
-			dst = append(dst, m.format.Event(watch.Added, state.objects[0].Raw))
+			o := state.page[0]
+			dst = append(dst, m.format.Event(watch.Added, o.Raw))
+			if state.page = state.page[1:]; len(state.page) == 0 && state.snapshot != nil {
+				state.turnTo(o.Key + "\x00")
+			}
 		}
 		if state.endMarker {
 			dst = append(dst, m.format.Bookmark(m.template, cmp.Or(m.shareRV, m.sent), true))
@@ -104,5 +131,7 @@ func (m *mirrored) bookmark(repeat bool) (wire.Event, bool) {
 	m.sent = rv
 	return m.format.Bookmark(m.template, rv, false), true
 }
+
+func (m *mirrored) midState() bool { return m.initial != nil && !m.initial.endMarker }
 
 func (m *mirrored) close() { m.subscription.Close() }

@@ -2,7 +2,6 @@ package reads
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -95,25 +94,22 @@ func (rd *read) fromState() (src source, size int, err error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	state := snapshot.List("", 0)
-	if rd.endMarker {
-		for _, o := range state {
-			size += len(o.Raw)
-		}
+	state := &initialState{snapshot: snapshot, endMarker: rd.endMarker}
+	if state.turnTo(""); rd.endMarker {
+		size = state.estimate()
 	}
 	if resp != nil {
 		return rd.relayState(resp), size, nil
 	}
 
-	cleared, err := rd.clearance()
-	if err != nil {
+	if state.at, err = rd.clearance(); err != nil {
 		return nil, 0, err
 	}
 	m, err := rd.origin().subscribe(snapshot.RV)
 	if err != nil {
 		return nil, 0, err
 	}
-	m.initial = &initialState{objects: state, at: cleared, endMarker: rd.endMarker}
+	m.initial = state
 	return m, size, nil
 }
 
@@ -123,8 +119,7 @@ func (rd *read) relayState(resp *http.Response) source {
 	o := rd.origin()
 	return startRelay(resp.Body, rd.format.Encoding, rd.Wake, relayOptions{
 		dropBookmarks: !rd.endMarker,
-		// A client could not tell a clean end here from the end of the state.
-		cutShort: upstream.Unavailable(errors.New("the initial state was cut short")),
+		unmarkedState: !rd.endMarker,
 		handOver: func(e wire.Event) (source, error) {
 			if !e.EndsInitialEvents() {
 				return nil, nil

@@ -56,7 +56,10 @@ type query struct {
 
 	// Of a list.
 	limit int64
-	from  string // the first key of a continuation
+	// keyRoot is what a continue token's key is relative to. Tokens are those of
+	// kube-apiserver, so that either server can answer the other's next page.
+	keyRoot string
+	from    string // the first key of a continuation
 
 	// Of a watch.
 	initialState bool
@@ -64,6 +67,10 @@ type query struct {
 	bookmarks    bool
 	timeout      time.Duration
 }
+
+// maxSelectorCost keeps one caller's selectors from slowing the dispatch of every
+// change. It admits 64 requirements, or a set of a thousand values.
+const maxSelectorCost = 1100
 
 var errNoRoute = apierrors.NewGenericServerResponse(http.StatusNotFound, "", schema.GroupResource{}, "", "", 0, false)
 
@@ -116,7 +123,14 @@ func (q *query) setSelector(r *Request, namespace, name string, options *interna
 		q.selectors = fmt.Sprintf("%q", []string{name, r.URL.Query().Get("labelSelector"), r.URL.Query().Get("fieldSelector")})
 		field = narrow(field, q.resource.GroupResource(), r.Node)
 	}
+	q.keyRoot = keyBase
+	if namespace != "" {
+		q.keyRoot += "/" + namespace
+	}
 	q.selector, err = selector.New(q.resource.Schema, namespace, options.LabelSelector, field)
+	if err == nil && q.selector.Cost() > maxSelectorCost {
+		return errors.New("the selectors have too many requirements or values")
+	}
 	return err
 }
 
@@ -193,7 +207,7 @@ var errContinue = errors.New("the continue token is invalid, or cannot be used w
 func (q *query) setPage(options *internalversion.ListOptions) error {
 	q.limit = max(options.Limit, 0)
 	if options.Continue != "" {
-		key, rv, err := storage.DecodeContinue(options.Continue, q.keyRoot()+"/")
+		key, rv, err := storage.DecodeContinue(options.Continue, q.keyRoot+"/")
 		// A token with no revision asks for an inconsistent continuation.
 		if err != nil || rv < 0 || q.freshness == notOlderThan || q.selector.Name() != "" {
 			return errContinue
@@ -203,6 +217,10 @@ func (q *query) setPage(options *internalversion.ListOptions) error {
 			return errContinue
 		}
 		q.freshness, q.rv, q.from = exact, uint64(rv), key[len(keyBase+"/"):]
+		// If a selector names the namespace, kube-apiserver's first token leaves it out.
+		if q.resource.Namespaced && !strings.Contains(q.from, "/") {
+			q.from = wire.Key(q.selector.Namespace(), q.from)
+		}
 		return nil
 	}
 
@@ -218,15 +236,6 @@ func (q *query) setPage(options *internalversion.ListOptions) error {
 
 // keyBase stands for the resource's prefix in etcd, which no token contains.
 const keyBase = "/resource"
-
-// keyRoot returns what a continue token's key is relative to. Tokens are those of
-// kube-apiserver, so that either server can answer the other's next page.
-func (q *query) keyRoot() string {
-	if namespace := q.selector.Namespace(); namespace != "" && q.resource.Namespaced {
-		return keyBase + "/" + namespace
-	}
-	return keyBase
-}
 
 func (q *query) setWatch(options *internalversion.ListOptions) error {
 	q.bookmarks = options.AllowWatchBookmarks

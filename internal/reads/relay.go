@@ -1,7 +1,6 @@
 package reads
 
 import (
-	"cmp"
 	"io"
 	"net/http"
 	"time"
@@ -53,8 +52,9 @@ const relayBuffer = 16
 
 type relayOptions struct {
 	dropBookmarks bool
-	// cutShort, if set, is reported when the stream ends before the handover.
-	cutShort error
+	// unmarkedState says that the events before the handover are an initial state
+	// whose end the client is not told of.
+	unmarkedState bool
 	// handOver, if set, sees each event after it has been passed on, and may return
 	// the source of all that follow.
 	handOver func(wire.Event) (source, error)
@@ -105,7 +105,7 @@ func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, e
 			select {
 			case e, open := <-r.queue:
 				if !open {
-					return dst, false, cmp.Or(r.cutShort, io.EOF)
+					return dst, false, io.EOF
 				}
 				r.head = &e
 			default:
@@ -123,6 +123,7 @@ func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, e
 			dst = append(dst, e.Event)
 		}
 		if e.Type == watch.Error {
+			r.unmarkedState = false
 			return dst, false, io.EOF
 		}
 		if r.handOver == nil {
@@ -130,6 +131,7 @@ func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, e
 		}
 		next, err := r.handOver(e.Event)
 		if err != nil {
+			r.unmarkedState = false
 			return dst, false, err
 		}
 		if next != nil {
@@ -146,6 +148,8 @@ func (r *relay) bookmark(repeat bool) (wire.Event, bool) {
 	}
 	return r.next.bookmark(repeat)
 }
+
+func (r *relay) midState() bool { return r.unmarkedState }
 
 func (r *relay) close() {
 	if r.next == nil {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/internal/access"
@@ -27,6 +28,9 @@ type source interface {
 	// bookmark returns a bookmark for what has been read, if one can be given.
 	// Unless repeat is set, it must say more than the events have.
 	bookmark(repeat bool) (wire.Event, bool)
+	// midState reports whether the client has only part of an initial state, and
+	// would not know that if the watch ended.
+	midState() bool
 	close()
 }
 
@@ -72,9 +76,9 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 	case err != nil:
 		return w.end(events, err), false
 	case expired || w.leaving.Load():
-		return w.appendBookmark(events, true), false
+		return w.end(w.appendBookmark(events, true), io.EOF), false
 	case reached(w.deadline, now):
-		return events, false
+		return w.end(events, io.EOF), false
 	case more && len(events) < cap(dst): // so it was the horizon that stopped it
 		w.lease.Renew()
 	}
@@ -90,7 +94,11 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 
 func (w *Watch) end(events []wire.Event, err error) []wire.Event {
 	if errors.Is(err, io.EOF) {
-		return events
+		if !w.source.midState() {
+			return events
+		}
+		// It would resume from its last object, and never hear of the rest.
+		err = apierrors.NewResourceExpired("the watch ended before its initial state did; start again")
 	}
 	return append(events, w.Framing.ErrorEvent(*responsewriters.ErrorToAPIStatus(err)))
 }
@@ -170,4 +178,5 @@ func (f failure) read(dst []wire.Event, _ time.Time) ([]wire.Event, bool, error)
 	return dst, false, f.err
 }
 func (failure) bookmark(bool) (wire.Event, bool) { return wire.Event{}, false }
+func (failure) midState() bool                   { return false }
 func (failure) close()                           {}

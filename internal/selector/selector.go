@@ -97,6 +97,16 @@ func (s *Selector) Name() string { return s.name }
 // Filters reports whether s has any label or field requirement.
 func (s *Selector) Filters() bool { return len(s.labels)+len(s.fields) > 0 }
 
+// Cost estimates the work of Matches, in comparisons of strings.
+func (s *Selector) Cost() int {
+	const perRequirement = 16
+	cost := perRequirement * (len(s.labels) + len(s.fields))
+	for i := range s.labels {
+		cost += len(s.labels[i].ValuesUnsorted())
+	}
+	return cost
+}
+
 // Indexes returns the ways in which an index can serve s. Each is a set of
 // terms of which every match carries exactly one. There may be none.
 func (s *Selector) Indexes() [][]Term {
