@@ -48,13 +48,10 @@ func (c *Controller) decide(ctx context.Context, caller *Caller, info *request.R
 		return g, nil
 	}
 	if pod := boundPod(g.user); pod != nil && pod.Node == view {
-		confined := *info
-		confined.APIGroup = NodeGroup
-		if g.reason, err = c.authorize(ctx, caller, g.user, &confined, asking); !apierrors.IsForbidden(err) {
-			return g, err
-		}
+		g.reason, err = c.authorizeLocalPod(ctx, caller, g.user, info, asking)
+	} else {
+		g.reason, err = c.authorize(ctx, caller, g.user, info, asking)
 	}
-	g.reason, err = c.authorize(ctx, caller, g.user, info, asking)
 	return g, err
 }
 

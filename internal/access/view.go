@@ -48,6 +48,22 @@ func nodeNamed(u user.Info) string {
 	return ""
 }
 
+// authorizeLocalPod is authorize for a pod in the view of its own node. A refusal
+// names the confined grant, so that nobody answers it with the wide one.
+func (c *Controller) authorizeLocalPod(ctx context.Context, caller *Caller, u user.Info, info *request.RequestInfo, asking func(check)) (string, error) {
+	confined := *info
+	confined.APIGroup = NodeGroup
+	reason, refusal := c.authorize(ctx, caller, u, &confined, asking)
+	if !apierrors.IsForbidden(refusal) {
+		return reason, refusal
+	}
+	reason, err := c.authorize(ctx, caller, u, info, asking)
+	if apierrors.IsForbidden(err) {
+		return "", refusal
+	}
+	return reason, err
+}
+
 // NodeOf returns the node that a caller is, or that its pod is on.
 func (c *Controller) NodeOf(ctx context.Context, caller *Caller, info *request.RequestInfo) (string, error) {
 	if err := caller.Verified(); err != nil {

@@ -1,6 +1,7 @@
 package reads
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"sync"
 	"time"
@@ -15,10 +16,9 @@ const ticketLifetime = 30 * time.Second
 
 // A ticketKey is all that a list and the watch that continues it have in common.
 type ticketKey struct {
-	caller    [32]byte
+	caller    [sha256.Size]byte
 	share     *mirror.Mirror
-	namespace string
-	selectors string
+	selection [sha256.Size]byte // a digest, since a selector can be large
 	rv        uint64
 }
 
@@ -37,7 +37,7 @@ type tickets struct {
 }
 
 func (rd *read) ticketKey(rv uint64) ticketKey {
-	return ticketKey{rd.Caller.ID(), rd.holding.Mirror, rd.selector.Namespace(), rd.selectors, rv}
+	return ticketKey{rd.Caller.ID(), rd.holding.Mirror, sha256.Sum256([]byte(rd.selector.Namespace() + rd.selectors)), rv}
 }
 
 // issue notes a list. If two with the same resourceVersion differ, both watches

@@ -31,15 +31,19 @@ func (r *Request) IsNarrowed() bool {
 }
 
 // resolveNode replaces the view Self with the node that it stands for.
-func (s *Service) resolveNode(r *Request) (err error) {
+func (s *Service) resolveNode(r *Request) error {
 	switch {
 	case !r.IsNarrowed():
 	case r.Caller.Anonymous():
-		err = apierrors.NewUnauthorized("a node's view needs a token or a client certificate")
+		return apierrors.NewUnauthorized("a node's view needs a token or a client certificate")
 	case r.Node == Self:
-		r.Node, err = s.Access.NodeOf(r.Context(), r.Caller, r.Info)
+		node, err := s.Access.NodeOf(r.Context(), r.Caller, r.Info)
+		if err != nil {
+			return err
+		}
+		r.Node = node
 	}
-	return err
+	return nil
 }
 
 // openView authorizes a narrowed read and finds its objects. Such a read is never
@@ -56,7 +60,11 @@ func (rd *read) openView() (err error) {
 			return err
 		}
 	}
-	if rd.holding, err = rd.Views.Open(rd.Context(), rd.Node, rd.resource, rd.format.Encoding, rd.Arrived); err != nil {
+	freshAt := rd.Arrived
+	if rd.resumes() {
+		freshAt = time.Time{} // its list had the proof
+	}
+	if rd.holding, err = rd.Views.Open(rd.Context(), rd.Node, rd.resource, rd.format.Encoding, freshAt); err != nil {
 		return err
 	}
 	if rd.isShare() {
@@ -67,16 +75,23 @@ func (rd *read) openView() (err error) {
 
 // narrow adds the requirement that selects a node's own Pods or Node.
 func narrow(field fields.Selector, resource schema.GroupResource, node string) fields.Selector {
-	label := map[schema.GroupResource]string{view.Pods: "spec.nodeName", view.Nodes: "metadata.name"}[resource]
-	switch {
-	case label == "":
-		return field
-	case field == nil:
-		return fields.OneTermEqualSelector(label, node)
+	var own fields.Selector
+	switch resource {
+	case view.Pods:
+		own = fields.OneTermEqualSelector("spec.nodeName", node)
+	case view.Nodes:
+		own = fields.OneTermEqualSelector("metadata.name", node)
 	default:
-		return fields.AndSelectors(field, fields.OneTermEqualSelector(label, node))
+		return field
 	}
+	if field == nil {
+		return own
+	}
+	return fields.AndSelectors(field, own)
 }
+
+// resumes reports whether q is a watch of the changes after a resourceVersion.
+func (q *query) resumes() bool { return q.verb == verbWatch && q.freshness == exact }
 
 func (rd *read) isShare() bool { return rd.holding.ShareRV != 0 }
 
@@ -86,7 +101,7 @@ func (rd *read) adaptToShare() error {
 	switch {
 	case rd.from != "":
 		return apierrors.NewResourceExpired("this list of a node's view has no further pages; list again")
-	case rd.verb != verbWatch || rd.freshness != exact:
+	case !rd.resumes():
 		rd.freshness, rd.limit = anyState, 0
 	}
 	return nil
