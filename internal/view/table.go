@@ -87,7 +87,8 @@ func (f TableFormat) row(raw []byte) (row metav1.TableRow, err error) {
 	return row, nil
 }
 
-// podCounts counts the containers that run for the life of a pod: the regular ones and the sidecars.
+// podCounts counts the containers that run for the life of a pod: the regular ones and
+// the sidecars. The restarts of other init containers count until they are all done.
 func podCounts(pod *corev1.Pod) (ready, restarts string) {
 	lasting := map[string]bool{}
 	for _, c := range pod.Spec.Containers {
@@ -98,12 +99,13 @@ func podCounts(pod *corev1.Pod) (ready, restarts string) {
 			lasting[c.Name] = true
 		}
 	}
+	initializing := pod.Status.Phase == corev1.PodPending && initTrouble(pod) != ""
 	var readyCount, restartCount int32
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if lasting[status.Name] && status.Ready {
 			readyCount++
 		}
-		if lasting[status.Name] || !succeeded(status) {
+		if lasting[status.Name] || initializing {
 			restartCount += status.RestartCount
 		}
 	}
@@ -124,15 +126,8 @@ func podStatus(pod *corev1.Pod) string {
 	if pod.DeletionTimestamp != nil && phase != corev1.PodSucceeded && phase != corev1.PodFailed {
 		return "Terminating"
 	}
-	for i, status := range pod.Status.InitContainerStatuses {
-		started := i < len(pod.Spec.InitContainers) && isSidecar(pod.Spec.InitContainers[i]) && status.Started != nil && *status.Started
-		if succeeded(status) || started {
-			continue
-		}
-		if trouble := containerTrouble(status); trouble != "" && trouble != "PodInitializing" {
-			return "Init:" + trouble
-		}
-		return fmt.Sprintf("Init:%d/%d", i, len(pod.Spec.InitContainers))
+	if trouble := initTrouble(pod); trouble != "" {
+		return "Init:" + trouble
 	}
 	for _, status := range pod.Status.ContainerStatuses {
 		if trouble := containerTrouble(status); trouble != "" && (!succeeded(status) || phase != corev1.PodRunning) {
@@ -142,13 +137,32 @@ func podStatus(pod *corev1.Pod) string {
 	return cmp.Or(pod.Status.Reason, string(phase))
 }
 
+// initTrouble describes the first init container that is neither done nor a started sidecar.
+func initTrouble(pod *corev1.Pod) string {
+	for i, status := range pod.Status.InitContainerStatuses {
+		started := i < len(pod.Spec.InitContainers) && isSidecar(pod.Spec.InitContainers[i]) && status.Started != nil && *status.Started
+		if succeeded(status) || started {
+			continue
+		}
+		if trouble := containerTrouble(status); trouble != "" && trouble != "PodInitializing" {
+			return trouble
+		}
+		return fmt.Sprintf("%d/%d", i, len(pod.Spec.InitContainers))
+	}
+	return ""
+}
+
 func containerTrouble(status corev1.ContainerStatus) string {
 	switch state := status.State; {
 	case state.Waiting != nil:
 		return state.Waiting.Reason
-	case state.Terminated != nil:
-		return cmp.Or(state.Terminated.Reason, fmt.Sprintf("ExitCode:%d", state.Terminated.ExitCode))
-	default:
+	case state.Terminated == nil:
 		return ""
+	case state.Terminated.Reason != "":
+		return state.Terminated.Reason
+	case state.Terminated.Signal != 0:
+		return fmt.Sprintf("Signal:%d", state.Terminated.Signal)
+	default:
+		return fmt.Sprintf("ExitCode:%d", state.Terminated.ExitCode)
 	}
 }
