@@ -43,6 +43,9 @@ var scenarios = []scenario{
 	{"revoke-1k", revocation(1000, atMost(2))},
 	{"revoke-20k", revocation(20000, target{})},
 	{"large-mirror", largeMirror},
+	{"view-delay", viewDelay},
+	{"view-graph", viewGraph},
+	{"view-agents", viewAgents},
 }
 
 // scenarioTimeout ends a scenario that waits for something that never comes.

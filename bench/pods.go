@@ -21,7 +21,8 @@ import (
 const (
 	// instanceLabel has a different value on every pod: the pod's name.
 	instanceLabel = "app.kubernetes.io/instance"
-	podsPerNode   = 30
+	podsPerNode   = 10
+	podAccount    = "checkout"
 )
 
 func podName(i int) string  { return fmt.Sprintf("checkout-%06d", i) }
@@ -117,7 +118,8 @@ func newPod(i int) *corev1.Pod {
 			}},
 		},
 		Spec: corev1.PodSpec{
-			NodeName: nodeName(i),
+			NodeName:           nodeName(i),
+			ServiceAccountName: podAccount,
 			Volumes: []corev1.Volume{{Name: "config", VolumeSource: corev1.VolumeSource{
 				ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: "checkout-" + hex(10)}},
 			}}},
