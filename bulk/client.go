@@ -3,12 +3,10 @@ package bulk
 import (
 	"context"
 	"errors"
-	"net/http"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
@@ -20,11 +18,10 @@ var errClosed = errors.New("the bulk client is closed")
 // A Client gets and watches resources of any kind. Its watches share a socket. It is
 // safe for concurrent use.
 type Client struct {
-	pool      *bulkclient.Pool
-	rest      *rest.RESTClient
-	transport http.RoundTripper
-	node      string        // whose view the config's Host is
-	timeout   time.Duration // of a Get
+	pool    *bulkclient.Pool
+	rest    *rest.RESTClient
+	node    string        // whose view the config's Host is
+	timeout time.Duration // of a Get
 	// renewable says that a credential which was refused may yet be replaced.
 	renewable bool
 
@@ -37,29 +34,21 @@ type Client struct {
 // New returns a client, which connects when it is first used. The config's Timeout
 // limits each Get, and does not apply to watches.
 func New(config *rest.Config) (*Client, error) {
-	return newClient(config, &bulkclient.Pool{})
-}
-
-func newClient(config *rest.Config, pool *bulkclient.Pool) (*Client, error) {
 	c := &Client{
-		pool:    pool,
+		pool:    &bulkclient.Pool{},
 		timeout: config.Timeout,
 		renewable: config.BearerTokenFile != "" || config.CertFile != "" || config.ExecProvider != nil ||
 			config.AuthProvider != nil || config.WrapTransport != nil || config.Transport != nil,
 	}
-	config = dynamic.ConfigFor(onPool(config, pool))
+	config = dynamic.ConfigFor(onPool(config, c.pool))
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	config.GroupVersion, config.Timeout = nil, 0
 	config.Host, c.node = bulkclient.SplitView(config.Host)
 
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
+	var err error
+	if c.rest, err = rest.UnversionedRESTClientFor(config); err != nil {
 		return nil, err
 	}
-	if c.rest, err = rest.UnversionedRESTClientForConfigAndClient(config, httpClient); err != nil {
-		return nil, err
-	}
-	c.transport = httpClient.Transport
 	c.lifetime, c.end = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -91,6 +80,5 @@ func (c *Client) Close() error {
 
 	c.calls.Wait()
 	c.pool.Close()
-	utilnet.CloseIdleConnectionsFor(c.transport)
 	return nil
 }

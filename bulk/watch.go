@@ -55,7 +55,7 @@ func (c *Client) Watch(ctx context.Context, operation v1alpha1.GetOperation) (wa
 
 	w := newWatcher(c, op)
 	ctx, w.stop = context.WithCancel(ctx)
-	stream, err := w.open(ctx, op.Options)
+	stream, err := w.open(ctx, w.op.Options)
 	if err != nil {
 		finish()
 		return nil, err

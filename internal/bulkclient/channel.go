@@ -15,6 +15,8 @@ import (
 )
 
 const (
+	// bufferSize is how many bytes of events may wait for a consumer that is not reading.
+	bufferSize = 8 << 20
 	// patience is how long a consumer may leave events untouched before it counts as stalled.
 	patience = 3 * time.Second
 	// eventOverhead is roughly the memory of a queued event beside its object.
@@ -32,7 +34,6 @@ const (
 //   - One that is reading later changes too slowly may fill the buffer twice over.
 //     It then gets those events and 429, and can resume from the last of them.
 type channel struct {
-	bufferSize         int
 	answer             chan *v1alpha1.Response
 	detach             func() // from the socket; may be called again
 	readable, writable signal
@@ -48,10 +49,10 @@ type channel struct {
 	err   error     // what follows queue, once the channel has ended
 }
 
-func newChannel(bufferSize int, startsWithState bool) *channel {
+func newChannel(startsWithState bool) *channel {
 	return &channel{
-		bufferSize: bufferSize, inState: startsWithState,
-		answer: make(chan *v1alpha1.Response, 1), readable: newSignal(), writable: newSignal(),
+		inState: startsWithState,
+		answer:  make(chan *v1alpha1.Response, 1), readable: newSignal(), writable: newSignal(),
 	}
 }
 
@@ -63,8 +64,8 @@ func (c *channel) push(ctx context.Context, e *metav1.WatchEvent) {
 	}
 
 	c.mu.Lock()
-	stalled := c.size >= c.bufferSize && time.Since(c.since) >= patience
-	behind := c.size >= 2*c.bufferSize
+	stalled := c.size >= bufferSize && time.Since(c.since) >= patience
+	behind := c.size >= 2*bufferSize
 	if stalled {
 		c.queue, c.size = nil, 0
 	} else if !behind && c.err == nil {
@@ -85,7 +86,7 @@ func (c *channel) push(ctx context.Context, e *metav1.WatchEvent) {
 func (c *channel) awaitRoom(ctx context.Context) {
 	for ctx.Err() == nil {
 		c.mu.Lock()
-		full, left := c.size >= c.bufferSize, patience-time.Since(c.since)
+		full, left := c.size >= bufferSize, patience-time.Since(c.since)
 		c.mu.Unlock()
 		if !full || left <= 0 {
 			return

@@ -1,7 +1,6 @@
 package bulkclient
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -9,20 +8,13 @@ import (
 	"time"
 )
 
-const (
-	defaultBufferSize = 8 << 20
-	// linger keeps an unused socket for the watch that replaces the last one.
-	linger = time.Second
-)
+// linger keeps an unused socket for the watch that replaces the last one.
+const linger = time.Second
 
 // A Pool holds one socket for each identity that has a watch. The zero value works.
 //
 // Lock order: no two of Pool.mu, socket.mu and channel.mu are held together.
 type Pool struct {
-	// BufferSize is how many bytes of events may wait for a consumer that is not
-	// reading. The default is 8 MiB.
-	BufferSize int
-
 	running sync.WaitGroup
 
 	mu      sync.Mutex // guards the fields below, and those of the entries
@@ -79,7 +71,7 @@ func (p *Pool) release(id identity, e *entry) {
 // start requires p.mu.
 func (p *Pool) start(id identity, header http.Header, notBefore time.Time) *entry {
 	ctx, stop := context.WithCancel(context.Background())
-	e := &entry{socket: newSocket(stop, cmp.Or(p.BufferSize, defaultBufferSize))}
+	e := &entry{socket: newSocket(stop)}
 	if p.entries == nil {
 		p.entries = map[identity]*entry{}
 	}

@@ -32,10 +32,9 @@ var errSocketLost = io.ErrUnexpectedEOF
 // A socket is one WebSocket and the channels on it. It takes requests from the
 // start, and sends them once it is connected.
 type socket struct {
-	stop       context.CancelFunc
-	bufferSize int
-	sendable   signal
-	done       chan struct{} // closed once err is set
+	stop     context.CancelFunc
+	sendable signal
+	done     chan struct{} // closed once err is set
 
 	mu      sync.Mutex // guards the fields below
 	err     error
@@ -45,9 +44,9 @@ type socket struct {
 	open    map[int64]*channel // by channel number
 }
 
-func newSocket(stop context.CancelFunc, bufferSize int) *socket {
+func newSocket(stop context.CancelFunc) *socket {
 	return &socket{
-		stop: stop, bufferSize: bufferSize, sendable: newSignal(), done: make(chan struct{}),
+		stop: stop, sendable: newSignal(), done: make(chan struct{}),
 		opening: map[int64]*channel{}, open: map[int64]*channel{},
 	}
 }
@@ -55,7 +54,7 @@ func newSocket(stop context.CancelFunc, bufferSize int) *socket {
 // watch answers r from a new channel. It calls release when that no longer needs
 // the socket.
 func (s *socket) watch(r *http.Request, w *v1alpha1.Watch, release func()) (*http.Response, error) {
-	c := newChannel(s.bufferSize, StartsWithState(&w.Selector.Options))
+	c := newChannel(StartsWithState(&w.Selector.Options))
 	c.detach = func() {
 		s.closeChannel(c)
 		release()
