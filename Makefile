@@ -32,7 +32,8 @@ test-browser: control-plane ## Test examples/browser in headless Chromium, which
 
 .PHONY: soak
 soak: control-plane ## Inject random faults for half an hour, or as in: make soak SOAK=5m SEED=7
-	go test -race -v -timeout 0 ./e2e/robustness -run TestPromisesHoldUnderFaults -soak $(SOAK) -seed $(SEED)
+	@mkdir -p bin
+	go test -race -v -timeout 0 -artifacts -outputdir bin ./e2e/robustness -run TestPromisesHoldUnderFaults -soak $(SOAK) -seed $(SEED)
 
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint
