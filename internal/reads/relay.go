@@ -1,6 +1,8 @@
 package reads
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"time"
@@ -46,6 +48,9 @@ func eventHeader(header http.Header) http.Header {
 	return header
 }
 
+// errBroken counts as a clean end, since client-go relists on an ERROR event.
+var errBroken = fmt.Errorf("the upstream's watch broke off: %w", io.EOF)
+
 // relayBuffer is how many events a relay reads ahead. Beyond that, a slow client
 // holds up only its own watch on the upstream.
 const relayBuffer = 16
@@ -64,31 +69,30 @@ type relayOptions struct {
 // mirror can take over.
 type relay struct {
 	relayOptions
-	queue chan relayed // closed at the end of the stream
-	head  *relayed     // taken from the queue, and held back
+	queue chan relayed
+	head  *relayed // taken from the queue, and held back
 	stop  func()
 	next  source
 }
 
 type relayed struct {
 	wire.Event
-	at time.Time
+	at  time.Time
+	end error // set, in place of an event, when the stream has ended
 }
 
 func startRelay(stream io.ReadCloser, framing wire.Framing, wake func(), options relayOptions) *relay {
 	queue, stopped := make(chan relayed, relayBuffer), make(chan struct{})
 	go func() {
-		defer wake()
-		defer close(queue)
 		for read := framing.ReadEvents(stream); ; {
 			event, err := read()
-			if err != nil {
-				return
-			}
 			select {
-			case queue <- relayed{event, time.Now()}:
+			case queue <- relayed{event, time.Now(), err}:
 				wake()
 			case <-stopped:
+				return
+			}
+			if err != nil {
 				return
 			}
 		}
@@ -103,10 +107,7 @@ func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, e
 	for r.next == nil {
 		if r.head == nil {
 			select {
-			case e, open := <-r.queue:
-				if !open {
-					return dst, false, io.EOF
-				}
+			case e := <-r.queue:
 				r.head = &e
 			default:
 				return dst, false, nil
@@ -114,6 +115,11 @@ func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, e
 		}
 
 		e := r.head
+		if errors.Is(e.end, io.EOF) {
+			return dst, false, io.EOF
+		} else if e.end != nil {
+			return dst, false, errBroken
+		}
 		isObject := e.Type != watch.Bookmark && e.Type != watch.Error
 		if len(dst) == cap(dst) || isObject && e.at.After(horizon) {
 			return dst, true, nil

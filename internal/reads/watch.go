@@ -10,6 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/internal/access"
+	"github.com/kubefan/kubefan/internal/upstream"
 	"github.com/kubefan/kubefan/internal/wire"
 )
 
@@ -51,6 +52,7 @@ type Watch struct {
 	timer                        *time.Timer
 
 	bookmarks   bool
+	broken      bool
 	bookmarkNow atomic.Bool
 	leaving     atomic.Bool
 }
@@ -94,7 +96,7 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 
 func (w *Watch) end(events []wire.Event, err error) []wire.Event {
 	if errors.Is(err, io.EOF) {
-		if !w.source.midState() {
+		if w.broken = errors.Is(err, errBroken); !w.source.midState() {
 			return events
 		}
 		// It would resume from its last object, and never hear of the rest.
@@ -130,7 +132,16 @@ func (w *Watch) schedule(now time.Time) {
 	}
 }
 
-// Ending says why a watch that has ended without an error did so.
+// Broken returns a 503 if a watch that has ended without an ERROR event did so
+// because the upstream's stream broke off.
+func (w *Watch) Broken() error {
+	if !w.broken {
+		return nil
+	}
+	return upstream.Unavailable(errors.New("its watch broke off"))
+}
+
+// Ending says why a watch that has ended without an ERROR event, and is not Broken, did so.
 func (w *Watch) Ending() string {
 	switch now := time.Now(); {
 	case reached(w.expiry, now):

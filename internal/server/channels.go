@@ -217,6 +217,9 @@ func (w *channelWriter) turn(c *channel) {
 }
 
 func channelEnded(w *reads.Watch) wire.Event {
+	if err := w.Broken(); err != nil {
+		return w.Framing.ErrorEvent(*responsewriters.ErrorToAPIStatus(err))
+	}
 	return w.Framing.ErrorEvent(metav1.Status{
 		Status:  metav1.StatusFailure,
 		Code:    http.StatusRequestTimeout,

@@ -3,7 +3,6 @@ package server
 import (
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -19,7 +18,7 @@ var bulkResource = schema.GroupResource{Group: v1alpha1.GroupName, Resource: v1a
 // the request is still to be answered.
 func (s *Server) admitOrigin(w http.ResponseWriter, r *http.Request) bool {
 	origin := r.Header.Get("Origin")
-	if u, err := url.Parse(origin); origin == "" || err == nil && strings.EqualFold(u.Host, r.Host) {
+	if origin == "" || strings.EqualFold(origin, "https://"+r.Host) {
 		return true
 	}
 	header := w.Header()
