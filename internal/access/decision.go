@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"time"
+	"unique"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -20,7 +21,7 @@ import (
 // A grant is the cluster's leave for one request.
 type grant struct {
 	user   user.Info // after impersonation
-	reason string
+	reason unique.Handle[string]
 	lapse  time.Time
 }
 
@@ -44,7 +45,7 @@ func (c *Controller) decide(ctx context.Context, caller *Caller, info *request.R
 		return grant{}, err
 	}
 	if view != "" && nodeNamed(g.user) == view {
-		g.reason = "a node may read its own view"
+		g.reason = unique.Make("a node may read its own view")
 		return g, nil
 	}
 	if pod := boundPod(g.user); pod != nil && pod.Node == view {
@@ -59,17 +60,17 @@ func (c *Controller) decide(ctx context.Context, caller *Caller, info *request.R
 }
 
 // authorize returns the reason for which u may make a request.
-func (c *Controller) authorize(ctx context.Context, caller *Caller, u user.Info, info *request.RequestInfo, asking func(check)) (string, error) {
+func (c *Controller) authorize(ctx context.Context, caller *Caller, u user.Info, info *request.RequestInfo, asking func(check)) (why unique.Handle[string], err error) {
 	attributes, err := filters.GetAuthorizerAttributes(request.WithUser(request.WithRequestInfo(ctx, info), u))
 	if err != nil {
-		return "", err
+		return why, err
 	}
 	asking(checkOf(attributes))
 	allowed, reason, err := c.reviews.access(ctx, caller.Flow(), attributes, info)
 	if err == nil && !allowed {
 		err = responsewriters.ForbiddenStatusError(attributes, reason)
 	}
-	return reason, err
+	return unique.Make(reason), err
 }
 
 // impersonate returns the user that a caller, who is u, acts as.

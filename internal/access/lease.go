@@ -31,8 +31,7 @@ type lease struct {
 	controller *Controller
 	key        digest
 	caller     *Caller
-	info       *request.RequestInfo
-	view       string
+	question   question
 
 	mu sync.Mutex // guards the fields below
 	grant
@@ -91,7 +90,7 @@ func (c *Controller) Authorize(ctx context.Context, caller *Caller, info *reques
 	l.shared.mu.Lock()
 	g := l.shared.grant
 	l.shared.mu.Unlock()
-	audit.AddAuditAnnotations(ctx, "authorization.k8s.io/decision", "allow", "authorization.k8s.io/reason", g.reason)
+	audit.AddAuditAnnotations(ctx, "authorization.k8s.io/decision", "allow", "authorization.k8s.io/reason", g.reason.Value())
 	if caller.impersonation != nil {
 		audit.LogImpersonatedUser(ctx, g.user, "")
 	}
@@ -192,7 +191,7 @@ func (s *lease) review() {
 	// A first request may get whatever the upstream would have answered, but a
 	// server that is still starting must not end a watch.
 	settled := !renewal || c.upstream.Ready()
-	g, err := c.decide(c.ctx, s.caller, s.info, s.view, func(asked check) {
+	g, err := c.decide(c.ctx, s.caller, s.question.info(), s.question.view(), func(asked check) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.checks = append(s.checks, asked)

@@ -2,6 +2,8 @@ package access
 
 import (
 	"slices"
+	"strings"
+	"unique"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
@@ -13,31 +15,27 @@ import (
 
 // A check is one question that was put to the cluster, as far as RBAC reads it.
 type check struct {
-	user                                   user.Info
-	verb, group, resource, namespace, name string
-	path                                   string // of a request that is not about a resource
+	user   user.Info
+	common unique.Handle[topic]
+	name   string
 }
 
 func checkOf(a authorizer.Attributes) check {
-	if !a.IsResourceRequest() {
-		return check{user: a.GetUser(), verb: a.GetVerb(), path: a.GetPath()}
+	t := topic{
+		aboutResource: a.IsResourceRequest(), path: a.GetPath(), verb: a.GetVerb(),
+		group: a.GetAPIGroup(), resource: a.GetResource(), subresource: a.GetSubresource(), namespace: a.GetNamespace(),
 	}
-	c := check{
-		user: a.GetUser(), verb: a.GetVerb(), group: a.GetAPIGroup(),
-		resource: a.GetResource(), namespace: a.GetNamespace(), name: a.GetName(),
-	}
-	if subresource := a.GetSubresource(); subresource != "" {
-		c.resource += "/" + subresource
-	}
-	return c
+	return check{a.GetUser(), unique.Make(t), a.GetName()}
 }
 
 func (c check) allowedBy(rules []rbacv1.PolicyRule) bool {
-	asked := rbacv1.PolicyRule{Verbs: []string{c.verb}}
-	if c.path != "" {
-		asked.NonResourceURLs = []string{c.path}
+	t := c.common.Value()
+	asked := rbacv1.PolicyRule{Verbs: []string{t.verb}}
+	if t.aboutResource {
+		resource := strings.TrimSuffix(t.resource+"/"+t.subresource, "/")
+		asked.APIGroups, asked.Resources, asked.ResourceNames = []string{t.group}, []string{resource}, []string{c.name}
 	} else {
-		asked.APIGroups, asked.Resources, asked.ResourceNames = []string{c.group}, []string{c.resource}, []string{c.name}
+		asked.NonResourceURLs = []string{t.path}
 	}
 	allowed, _ := validation.Covers(rules, []rbacv1.PolicyRule{asked})
 	return allowed
@@ -59,7 +57,7 @@ func newBinding(namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject
 }
 
 func (b *binding) appliesTo(c check) bool {
-	if b.namespace != "" && b.namespace != c.namespace {
+	if b.namespace != "" && b.namespace != c.common.Value().namespace {
 		return false
 	}
 	return slices.ContainsFunc(b.subjects, func(s rbacv1.Subject) bool {

@@ -38,34 +38,16 @@ func (t *leaseTable) hold(c *Controller, caller *Caller, info *request.RequestIn
 			t.forget(func(*lease) bool { return true })
 			t.cutAt = len(t.byKey) + maxRemembered
 		}
-		l.shared = &lease{controller: c, key: key, caller: caller, info: detach(info), view: view}
+		l.shared = &lease{controller: c, key: key, caller: caller, question: questionOf(info, view)}
 		l.shared.admit(l)
 		t.byKey[key] = l.shared
 	}
 	return l
 }
 
-// detach copies what authorization reads of info. The original's strings are parts of
-// the request line, all of which they would keep alive.
-func detach(info *request.RequestInfo) *request.RequestInfo {
-	detached := *info
-	detached.Parts, detached.APIPrefix, detached.Path = nil, "", strings.Clone(info.Path)
-	for _, s := range []*string{
-		&detached.Verb, &detached.APIGroup, &detached.APIVersion, &detached.Namespace, &detached.Resource,
-		&detached.Subresource, &detached.Name, &detached.FieldSelector, &detached.LabelSelector,
-	} {
-		if at := strings.Index(detached.Path, *s); at >= 0 {
-			*s = detached.Path[at : at+len(*s)]
-		} else {
-			*s = strings.Clone(*s)
-		}
-	}
-	return &detached
-}
-
 // bulky reports whether a lease is too large to be kept while nobody holds it.
 func (s *lease) bulky() bool {
-	size := len(s.info.Path) + len(s.info.FieldSelector) + len(s.info.LabelSelector)
+	size := s.question.size()
 	for name, values := range s.caller.impersonation {
 		size += len(name) + len(strings.Join(values, ""))
 	}

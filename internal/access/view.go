@@ -72,7 +72,7 @@ func (l *Lease) Pod() *BoundPod {
 	s := l.shared
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if pod := boundPod(s.user); pod != nil && pod.Node == s.view {
+	if pod := boundPod(s.user); pod != nil && pod.Node == s.question.view() {
 		return pod
 	}
 	return nil

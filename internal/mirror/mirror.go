@@ -27,6 +27,8 @@ var ErrClosed = errors.New("the mirror is closed")
 
 // A Mirror is one resource in memory. It is safe for concurrent use.
 type Mirror struct {
+	pacer pacer
+
 	mu sync.RWMutex // guards the fields below, and the cursors of the subscriptions
 
 	// Invariant: store is the state at rv, and journal holds every change in
@@ -57,9 +59,7 @@ func New(schema *selector.Schema, rv uint64, objects []*wire.Object) *Mirror {
 // fails, changing nothing, if the event cannot follow from what the mirror holds.
 func (m *Mirror) Apply(t watch.EventType, o *wire.Object) error {
 	woken, err := m.apply(t, o)
-	for _, s := range woken {
-		s.wake()
-	}
+	m.pacer.wake(woken)
 	return err
 }
 
@@ -115,9 +115,7 @@ func (m *Mirror) Close(reason error) {
 		woken = m.subscribers.all()
 	}
 	m.mu.Unlock()
-	for _, s := range woken {
-		s.wake()
-	}
+	wakeAll(woken)
 }
 
 // RV returns the resourceVersion up to which the mirror is complete.
