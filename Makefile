@@ -4,6 +4,8 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # Narrows test and lint, as in: make test PACKAGES=./internal/mirror
 PACKAGES ?= ./...
 
+FUZZTIME ?= 200000x
+
 # How long soak runs, and its seed. 0 takes a random one, which is printed.
 SOAK ?= 30m
 SEED ?= 0
@@ -34,6 +36,16 @@ test-browser: control-plane ## Test examples/browser in headless Chromium, which
 soak: control-plane ## Inject random faults for half an hour, or as in: make soak SOAK=5m SEED=7
 	@mkdir -p bin
 	go test -race -v -timeout 0 -artifacts -outputdir bin ./e2e/robustness -run TestPromisesHoldUnderFaults -soak $(SOAK) -seed $(SEED)
+	go test -v -count 1 ./e2e -run TestWatchesLeaveNothingBehind -watches 100000
+
+.PHONY: fuzz
+fuzz: ## Run each fuzz target for a while, or as in: make fuzz FUZZTIME=10m
+	@for package in ./internal/wire ./internal/bulkwire; do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x $$package || exit 1; \
+		done; \
+	done
 
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint
