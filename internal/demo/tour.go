@@ -3,6 +3,7 @@ package demo
 import (
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -44,7 +45,17 @@ func printTour(out io.Writer, gatewayURL string, folder *folder, kubectl string)
 	for _, stop := range tour {
 		fmt.Fprintf(out, "%s\n  %s\n", stop.comment, stop.command)
 	}
+	fmt.Fprint(out, "Unlike kubectl, kubefan watches several kinds at once, on one socket.\n")
+	fmt.Fprintf(out, "  %s watch secrets,configmaps,widgets,pod/web-1\n", shellQuote(ownPath()))
 	fmt.Fprint(out, "\nCtrl-C stops everything.\n\n")
+}
+
+// ownPath returns how to run this binary from any folder, as it may not be on PATH.
+func ownPath() string {
+	if path, err := os.Executable(); err == nil {
+		return path
+	}
+	return "kubefan"
 }
 
 var plainWord = regexp.MustCompile(`^[\w./-]+$`)

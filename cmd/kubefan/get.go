@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/cli"
+)
+
+func newGetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get KIND[/NAME][,...] [NAME...]",
+		Short: "Print objects of several kinds and namespaces, in one request",
+		Long: fmt.Sprintf(`Print objects of several kinds and namespaces. A gateway answers in one request,
+and a plain cluster in one for each kind and namespace. What cannot be read is
+reported after the rest, and the exit status is then 1.
+
+Examples:
+  %[1]s get pods,deploy,secret/db -n a -n b -l app=web
+  %[1]s get all -A -o name
+  %[1]s get configmaps one two -o yaml`, programName()),
+	}
+	newReadFlags().bind(cmd, cli.Get)
+	return cmd
+}
+
+// readFlags are the flags that get and watch share.
+type readFlags struct {
+	cli.Options
+	sections cliflag.NamedFlagSets
+	output   *pflag.FlagSet
+}
+
+func newReadFlags() *readFlags {
+	f := &readFlags{Options: cli.Options{Connection: genericclioptions.NewConfigFlags(true)}}
+
+	fs := f.sections.FlagSet("selection")
+	fs.StringSliceVarP(&f.Namespaces, "namespace", "n", nil, "A namespace to read. Repeat it, or use commas, for several. Default: the context's.")
+	fs.BoolVarP(&f.AllNamespaces, "all-namespaces", "A", false, "Read every namespace, whatever --namespace says.")
+	fs.StringVarP(&f.LabelSelector, "selector", "l", "", "A label selector, such as app=web. It narrows kinds, not named objects.")
+	fs.StringVar(&f.FieldSelector, "field-selector", "", "A field selector, such as spec.nodeName=n1. Every kind must support its fields.")
+
+	f.output = f.sections.FlagSet("output")
+	f.output.StringVarP(&f.Output, "output", "o", "", "One of "+strings.Join(cli.Formats, ", ")+". Default: a table.")
+	f.output.BoolVar(&f.ShowManagedFields, "show-managed-fields", false, "Keep managedFields in JSON and YAML.")
+
+	f.Connection.Namespace = nil // kubectl's flag takes only one
+	f.Connection.AddFlags(f.sections.FlagSet("connection"))
+	return f
+}
+
+// bind gives cmd the flags, and has it call run.
+func (f *readFlags) bind(cmd *cobra.Command, run func(context.Context, cli.Options) error) {
+	addSections(cmd, f.sections)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(cli.Formats, cobra.ShellCompDirectiveNoFileComp)))
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// client-go logs the errors that it also returns, and not always escaped.
+		klog.SetLogger(logr.Discard())
+		f.Args, f.Out, f.Console = args, cmd.OutOrStdout(), cli.NewConsole(programName(), cmd.ErrOrStderr())
+		return run(cmd.Context(), f.Options)
+	}
+}
+
+func addSections(cmd *cobra.Command, sections cliflag.NamedFlagSets) {
+	for _, name := range sections.Order {
+		cmd.Flags().AddFlagSet(sections.FlagSets[name])
+	}
+	cliflag.SetUsageAndHelpFunc(cmd, sections, 0)
+}

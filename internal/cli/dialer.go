@@ -1,0 +1,30 @@
+package cli
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"time"
+)
+
+// A dialer says when a server that was reached is lost, and when it is back. Package
+// bulk reconnects in silence, which on a terminal would pass for a quiet cluster.
+type dialer struct {
+	console       *Console
+	reached, lost atomic.Bool
+}
+
+func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	// The same limits as client-go's own dialer.
+	conn, err := (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
+	switch {
+	case err == nil:
+		d.reached.Store(true)
+		if d.lost.Swap(false) {
+			d.console.Printf("connected again")
+		}
+	case ctx.Err() == nil && d.reached.Load() && !d.lost.Swap(true):
+		d.console.Printf("warning: %v; trying again", err)
+	}
+	return conn, err
+}

@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// Formats are the values of Options.Output, besides the empty one for a table.
+var Formats = []string{"name", "json", "yaml"}
+
+// A printer writes objects in the shapes that kubectl gives them.
+type printer struct {
+	out               io.Writer
+	withEvents        bool
+	withManagedFields bool
+
+	// With neither a table nor an encoding, the printer writes names.
+	table     *table
+	encode    func(map[string]any) ([]byte, error)
+	separator string // starts each document of a stream
+}
+
+func newPrinter(o Options, watching, manyNamespaces bool) (*printer, error) {
+	p := &printer{out: o.Out, withEvents: o.OutputWatchEvents, withManagedFields: o.ShowManagedFields}
+	switch o.Output {
+	case "":
+		p.table = &table{withEvents: watching, withNamespaces: manyNamespaces}
+	case "name":
+	case "json":
+		p.encode = encodeJSON
+	case "yaml":
+		p.encode = encodeYAML
+		if watching {
+			p.separator = "---\n"
+		}
+	default:
+		return nil, fmt.Errorf("--output must be one of %s, not %q", strings.Join(Formats, ", "), o.Output)
+	}
+	return p, nil
+}
+
+// printList prints objects as one List, where the format has such a thing.
+func (p *printer) printList(objects []*unstructured.Unstructured) error {
+	if p.encode == nil {
+		return p.printEach(added(objects))
+	}
+	items := make([]any, len(objects))
+	for i, object := range objects {
+		items[i] = p.contentOf(object)
+	}
+	document, err := p.encode(map[string]any{
+		"apiVersion": "v1", "kind": "List", "metadata": map[string]any{"resourceVersion": ""}, "items": items,
+	})
+	if err == nil {
+		_, err = p.out.Write(document)
+	}
+	return err
+}
+
+// printEach prints a line or a document for each event.
+func (p *printer) printEach(events []event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	if p.table != nil {
+		_, err := p.out.Write(p.table.format(events))
+		return err
+	}
+	for _, event := range events {
+		text, err := p.format(event)
+		if err != nil {
+			return err
+		}
+		if _, err := p.out.Write(text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *printer) format(e event) ([]byte, error) {
+	if p.encode == nil {
+		line := nameOf(e.object)
+		if p.withEvents {
+			line = string(e.change) + " " + line
+		}
+		return []byte(escapeText(line) + "\n"), nil
+	}
+	content := p.contentOf(e.object)
+	if p.withEvents {
+		content = map[string]any{"type": string(e.change), "object": content}
+	}
+	document, err := p.encode(content)
+	return append([]byte(p.separator), document...), err
+}
+
+func (p *printer) contentOf(object *unstructured.Unstructured) map[string]any {
+	if !p.withManagedFields {
+		object.SetManagedFields(nil)
+	}
+	return object.Object
+}
+
+// nameOf returns a name that kubectl takes as an argument, such as deployment.apps/web.
+func nameOf(object *unstructured.Unstructured) string {
+	return strings.ToLower(object.GroupVersionKind().GroupKind().String()) + "/" + object.GetName()
+}
