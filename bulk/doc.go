@@ -16,5 +16,6 @@
 // on. One that keeps reading gets an initial state of any size, but while it is
 // 8 MiB behind in that state, the socket moves at its pace. Later changes never hold
 // up the socket: at 16 MiB behind, the watch is closed with code 429, and a Client or
-// an informer resumes it once it has caught up.
+// an informer resumes it once it has caught up. A Client also recovers from a stall
+// in the initial state, if what it had delivered of that has not changed.
 package bulk

@@ -25,7 +25,13 @@ const (
 	renewalTime = 90 * time.Second
 	// healthyTime is how long a quiet stream must last to reset the backoff.
 	healthyTime = 10 * time.Second
+	// maxStateRestarts bounds how often a partly delivered initial state is fetched again.
+	maxStateRestarts = 3
 )
+
+func expired(cause string) error {
+	return apierrors.NewResourceExpired(cause + "; start again from the current state")
+}
 
 // newBackoff returns the pauses before each attempt to resume, up to 5 to 10 s.
 func newBackoff() wait.Backoff {
@@ -79,9 +85,10 @@ type watcher struct {
 	events   chan watch.Event
 	stop     context.CancelFunc
 
-	position     position
-	backoff      wait.Backoff
-	refusedSince time.Time // of the 401s since the last healthy stream
+	position      position
+	backoff       wait.Backoff
+	stateRestarts int
+	refusedSince  time.Time // of the 401s since the last healthy stream
 }
 
 func newWatcher(c *Client, op v1alpha1.GetOperation) *watcher {
@@ -119,18 +126,39 @@ func (w *watcher) run(ctx context.Context, stream watch.Interface) error {
 		if cause == nil && w.timedOut() {
 			return nil
 		}
-		if gap := w.position.gap(); gap != nil {
-			return gap
+		if w.position.isLost() {
+			return expired("the watch broke with no resourceVersion to resume from")
 		}
 		klog.FromContext(ctx).V(2).Info("Resuming a watch", "resource", w.op.Resource.Resource, "namespace", w.op.Namespace, "cause", cause)
-		if !w.pause(ctx) {
+		if w.pause(ctx); w.timedOut() {
+			if w.position.phase == inState {
+				return expired("the watch broke before its initial state was complete")
+			}
 			return nil
 		}
-		if stream, cause = w.open(ctx, w.resumption()); cause == nil {
-			cause = w.relay(ctx, stream)
-		}
+		cause = w.resume(ctx)
 	}
 	return nil
+}
+
+// resume opens and relays the next stream, and returns the error that ended it, if any.
+func (w *watcher) resume(ctx context.Context) error {
+	options := w.op.Options
+	w.position.apply(&options)
+	if !w.deadline.IsZero() {
+		options.TimeoutSeconds = new(max(1, int64(math.Ceil(time.Until(w.deadline).Seconds()))))
+	}
+	stream, err := w.open(ctx, options)
+	if err != nil {
+		return err
+	}
+	if w.position.phase == inState {
+		if w.stateRestarts++; w.stateRestarts > maxStateRestarts || !w.position.catchUp(stream) {
+			stream.Stop()
+			return expired("the watch broke during its initial state, which could not be completed")
+		}
+	}
+	return w.relay(ctx, stream)
 }
 
 // relay passes on the events of a stream, and returns the error that ended it, if any.
@@ -145,7 +173,11 @@ func (w *watcher) relay(ctx context.Context, stream watch.Interface) error {
 
 	for event := range stream.ResultChan() { // closed when ctx ends
 		if event.Type == watch.Error {
-			return apierrors.FromObject(event.Object)
+			err := apierrors.FromObject(event.Object)
+			if apierrors.IsResourceExpired(err) && w.position.phase == inState && w.stateRestarts < maxStateRestarts {
+				return nil // as when the consumer was late to start reading
+			}
+			return err
 		}
 		object, ok := event.Object.(*unstructured.Unstructured)
 		if !ok {
@@ -184,31 +216,19 @@ func (w *watcher) mayPass(err error) bool {
 	}
 }
 
-// pause waits out the backoff, and reports whether the watch is still wanted.
-func (w *watcher) pause(ctx context.Context) bool {
+// pause waits out the backoff.
+func (w *watcher) pause(ctx context.Context) {
 	delay := w.backoff.Step()
 	if !w.deadline.IsZero() {
 		delay = min(delay, time.Until(w.deadline))
 	}
 	select {
 	case <-time.After(delay):
-		return !w.timedOut()
 	case <-ctx.Done():
-		return false
 	}
 }
 
 func (w *watcher) timedOut() bool { return !w.deadline.IsZero() && !time.Now().Before(w.deadline) }
-
-// resumption returns the options of the next stream.
-func (w *watcher) resumption() metav1.ListOptions {
-	options := w.op.Options
-	w.position.apply(&options)
-	if !w.deadline.IsZero() {
-		options.TimeoutSeconds = new(max(1, int64(math.Ceil(time.Until(w.deadline).Seconds()))))
-	}
-	return options
-}
 
 // statusOf counts an error that is not the server's, such as a lost connection, as a 500.
 func statusOf(err error) *metav1.Status {

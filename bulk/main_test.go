@@ -1,0 +1,127 @@
+package bulk_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"go.uber.org/goleak"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/sandbox"
+)
+
+// patience bounds every wait in real time. Only a hang exceeds it, not a busy machine.
+const patience = 40 * time.Second
+
+// These are set before the first test and never changed.
+var (
+	cluster *sandbox.Sandbox
+	// admin writes straight to kube-apiserver.
+	admin  kubernetes.Interface
+	shared *gateway.Gateway
+)
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so the default of one for each core would leave the cores idle.
+	if err := flag.Set("test.parallel", "16"); err != nil {
+		panic(err)
+	}
+	flag.Parse()
+	ctrllog.SetLogger(logr.Discard())
+
+	err := runWithGateway(m)
+	if err == nil {
+		err = awaitNoLeaks()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bulk:", err)
+		os.Exit(1)
+	}
+}
+
+// awaitNoLeaks leaves time for unused sockets to close.
+func awaitNoLeaks() error {
+	// controller-runtime may leave this one behind when a metadata informer stops.
+	filter := goleak.IgnoreTopFunction("k8s.io/apimachinery/pkg/watch.(*filteredWatch).loop")
+	return poll(func() error { return goleak.Find(filter) })
+}
+
+func runWithGateway(m *testing.M) (err error) {
+	dir, err := os.MkdirTemp("", "kubefan-bulk-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if cluster, err = sandbox.Start(context.Background(), sandbox.Options{}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, cluster.Stop()) }()
+	if admin, err = kubernetes.NewForConfig(cluster.Admin()); err != nil {
+		return err
+	}
+
+	var stop func() error
+	if shared, stop, err = startGateway(gateway.Options{CertDir: dir}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stop()) }()
+
+	// The Examples find the gateway as a user's program would.
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	if err := errors.Join(sandbox.WriteKubeconfig(kubeconfig, pointedAt(shared, cluster.Admin())), os.Setenv("KUBECONFIG", kubeconfig)); err != nil {
+		return err
+	}
+	m.Run()
+	return nil
+}
+
+func startGateway(options gateway.Options) (_ *gateway.Gateway, stop func() error, _ error) {
+	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), logr.Discard()))
+	options.Upstream = cluster.Admin()
+	g, err := gateway.New(ctx, options)
+	if err != nil {
+		cancel()
+		return nil, nil, err
+	}
+	done := make(chan error, 1)
+	go func() { done <- g.Run(ctx) }()
+	return g, func() error { // requests wait until the gateway has started
+		cancel()
+		return <-done
+	}, nil
+}
+
+// pointedAt returns the caller's configuration with a gateway as its server.
+func pointedAt(g *gateway.Gateway, caller *rest.Config) *rest.Config {
+	config := rest.CopyConfig(caller)
+	config.Host, config.CAFile, config.CAData, config.ServerName = g.URL(), g.CAFile(), nil, ""
+	return config
+}
+
+// poll calls check until it succeeds, and otherwise returns its last error.
+func poll(check func() error) (last error) {
+	_ = wait.PollUntilContextTimeout(context.Background(), 20*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	})
+	return last
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
