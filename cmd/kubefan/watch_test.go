@@ -110,7 +110,8 @@ func TestWatchReportsWhatChangedWhileItsGatewayWasAway(t *testing.T) {
 	options := gateway.Options{CertDir: t.TempDir()}
 	s, n := startGateway(t, options), newNamespace(t, "away")
 	w := watchBeforeGap(n, s.config)
-	eventually(t, func() bool { return s.gateway.Stats().WatchesServed == 1 })
+	n.setConfigMap("changed", "live")
+	w.expectLines("MODIFIED configmap/changed")
 
 	s.stop()
 	w.expectMessage("connection refused; trying again")

@@ -39,9 +39,10 @@ func (f *follower) run(ctx context.Context, from snapshot) error {
 	}
 	backoff := wait.Backoff{Duration: minRetryDelay, Cap: maxRetryDelay, Factor: 2, Jitter: 0.5, Steps: math.MaxInt}
 	delay := backoff.DelayFunc()
-	for {
+	for warned := false; ; warned = true {
 		err := from.err
 		if err == nil || f.isAbsent(from) {
+			warned = false
 			started := time.Now()
 			err = f.watch(ctx, from.resourceVersion)
 			if time.Since(started) > maxRetryDelay {
@@ -53,8 +54,9 @@ func (f *follower) run(ctx context.Context, from snapshot) error {
 			return nil
 		case isFinal(err):
 			return err
+		case !warned:
+			f.console.Printf("warning: %s: %v; reading the current state, so changes in between are merged", f.subject, err)
 		}
-		f.console.Printf("warning: %s: %v; reading the current state, so changes in between are merged", f.subject, err)
 
 		select {
 		case <-ctx.Done():
@@ -70,7 +72,7 @@ func (f *follower) run(ctx context.Context, from snapshot) error {
 
 // watch sends changes until it fails.
 func (f *follower) watch(ctx context.Context, resourceVersion string) error {
-	operation := f.subject.asList()
+	operation := f.subject.GetOperation
 	operation.Options.ResourceVersion = resourceVersion
 	w, err := f.client.Watch(ctx, operation)
 	if err != nil {

@@ -31,14 +31,6 @@ func (s subject) String() string {
 	return text
 }
 
-// asList returns an operation that has the subject's name, if any, as a selector.
-func (s subject) asList() v1alpha1.GetOperation {
-	if s.Name != "" {
-		s.Name, s.Options.FieldSelector = "", fields.OneTermEqualSelector(metav1.ObjectNameField, s.Name).String()
-	}
-	return s.GetOperation
-}
-
 // A scope says where to look for targets. Its selectors narrow kinds, not named objects.
 type scope struct {
 	namespaces    []string // for all of them, only NamespaceAll
@@ -103,13 +95,15 @@ func (s *scope) subjects(ctx context.Context, kinds *kinds, targets []target) ([
 
 	var subjects []subject
 	for _, selection := range selections {
-		operation := v1alpha1.GetOperation{Resource: metav1.GroupVersionResource(selection.Resource), Name: selection.name}
+		operation := v1alpha1.GetOperation{Resource: metav1.GroupVersionResource(selection.Resource)}
 		namespaced := selection.Scope.Name() == meta.RESTScopeNameNamespace
 		switch {
 		case selection.name == "":
 			operation.Options = s.listOptions(selection, selections)
 		case namespaced && s.namespaces[0] == metav1.NamespaceAll:
-			operation = subject{operation}.asList()
+			operation.Options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, selection.name).String()
+		default:
+			operation.Name = selection.name
 		}
 		if !namespaced {
 			subjects = append(subjects, subject{operation})
