@@ -82,15 +82,17 @@ func TestReadsAreAuditedAndNoLogHoldsASecret(t *testing.T) {
 	}
 
 	underlier, _ := logger.GetSink().(ktesting.Underlier)
-	for name, log := range map[string]string{"audit log": string(auditLog), "log": underlier.GetBuffer().String()} {
+	log := underlier.GetBuffer().String()
+	// client-go logs protobuf as a hex dump, which breaks its text into columns.
+	var dumped strings.Builder
+	for _, column := range regexp.MustCompile(`  \|(.{1,16})\|\n`).FindAllStringSubmatch(log, -1) {
+		dumped.WriteString(column[1])
+	}
+	for name, log := range map[string]string{"audit log": string(auditLog), "log": log, "log's hex dump": dumped.String()} {
 		for _, secret := range []string{password, base64.StdEncoding.EncodeToString([]byte(password)), caller.BearerToken, wrongToken, impersonator.BearerToken} {
 			if log == "" || strings.Contains(log, secret) {
 				t.Errorf("the %s is empty or holds %.20q", name, secret)
 			}
-		}
-		// client-go logs protobuf as a hex dump, in which no search would find a token.
-		if regexp.MustCompile(`\|k8s.{5}authenti\|`).MatchString(log) {
-			t.Errorf("the %s holds a dump of a TokenReview", name)
 		}
 	}
 }

@@ -51,6 +51,12 @@ func isAccessReview(r *http.Request) bool {
 }
 func isTokenReview(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/tokenreviews") }
 
+// failNewRequests leaves open streams alone, so mirrors go on changing.
+func failNewRequests(w http.ResponseWriter, _ *http.Request) bool {
+	w.WriteHeader(http.StatusServiceUnavailable)
+	return true
+}
+
 func failReviews(w http.ResponseWriter, r *http.Request) bool {
 	if !isAccessReview(r) && !isTokenReview(r) {
 		return false

@@ -121,7 +121,7 @@ func TestOutageLetsAKnownCallerReadOnlyWhatHasNotChanged(t *testing.T) {
 	e.do(t, list).expectStatus(t, http.StatusOK)
 	s := r.watch(t, g)
 
-	between.set(failReviews)
+	between.set(failNewRequests)
 	time.Sleep(shortLease)
 	e.do(t, list).expectStatus(t, http.StatusOK).body.expectNames(t, "a")
 	r.watch(t, g, anyVersion)
@@ -165,7 +165,7 @@ func TestOutageGraceRunsOut(t *testing.T) {
 	e.do(t, listOf(r.path, anyVersion)).expectStatus(t, http.StatusOK)
 	s := r.watch(t, g)
 
-	between.set(failReviews)
+	between.set(failNewRequests)
 	time.Sleep(shortLease + time.Second)
 
 	e.do(t, listOf(r.path, anyVersion)).expectStatus(t, http.StatusServiceUnavailable)

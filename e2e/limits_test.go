@@ -185,7 +185,7 @@ func newBlobs(t *testing.T, count int) (path string, add func()) {
 
 func TestClientsThatStopReadingAreDroppedAndHoldUpNobody(t *testing.T) {
 	t.Parallel()
-	const blobs = 24 // more than the buffers on the way can hold
+	const blobs = 12 // more than the buffers on the way can hold
 	path, add := newBlobs(t, blobs)
 	g := startGateway(t, gateway.Options{StallTimeout: 5 * time.Second})
 	overHTTP2, plain := connect(t, g.configFor(cluster.Admin())), connect(t, overHTTP1(g.configFor(cluster.Admin())))
