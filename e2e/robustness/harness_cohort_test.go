@@ -3,6 +3,8 @@ package robustness
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -43,7 +45,8 @@ func (r *run) startCohort(t *testing.T) *cohort {
 		c.caches = append(c.caches, informer.cache)
 		running.Go(func() { informer.RunWithContext(ctx) })
 
-		q := vary(r.random, randomSelection(r.random, kind.resource), resume)
+		q := vary(r.random, all(kind.resource), resume)
+		q.selection = mirroredSelection(r.random, q.resource, q.form)
 		follow(fmt.Sprintf("follower %d", i), q, pick(r.random, r.replicas()))
 	}
 
@@ -62,6 +65,17 @@ func (r *run) startCohort(t *testing.T) *cohort {
 		return nil
 	})
 	return c
+}
+
+// mirroredSelection avoids what is forwarded for a client that takes only protobuf: that
+// mirror of a custom resource has no spec to select on. A forwarded watch breaks when
+// kube-apiserver dies, and so would resume across a restore, where it is promised nothing.
+func mirroredSelection(random *rand.Rand, r resource, f form) selection {
+	for {
+		if s := randomSelection(random, r); !r.custom || !f.protobuf || !strings.HasPrefix(s.fields.String(), "spec.") {
+			return s
+		}
+	}
 }
 
 // witnessWatches returns the watches that the witnesses have open.

@@ -1,6 +1,7 @@
 package robustness
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"sync"
@@ -10,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 // A fault breaks something, fails the test unless that took effect, and mends it.
@@ -86,10 +89,35 @@ func (r *run) restartAPIServer(t *testing.T) {
 		r.killAPIServer(t)
 		behind.reset()
 	})
+	stop := r.sendNewcomers(t)
+	defer stop()
 	must(t, r.cluster.StartAPIServer(t.Context()))
 	r.truth.follow(t)
 	if r.cluster.APIServerPID() == pid {
 		t.Errorf("kube-apiserver is still process %d", pid)
+	}
+}
+
+// sendNewcomers keeps making reads for which no gateway has a lease. A kube-apiserver
+// that is starting denies everything until it has read its RBAC rules, which takes too
+// short a time for the roamers to be sure to meet it.
+func (r *run) sendNewcomers(t *testing.T) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	for _, caller := range callers {
+		for _, m := range []mode{staleList, staleWatch} {
+			running.Go(func() {
+				for ; ctx.Err() == nil; sleep(ctx, 50*time.Millisecond) {
+					q := plain(all(pods), m)
+					q.caller, q.fields = caller, fields.OneTermEqualSelector("metadata.name", string(uuid.NewUUID()))
+					r.reader("newcomer").sendWithin(ctx, time.Second, r.stock, q)
+				}
+			})
+		}
+	}
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }
 
