@@ -118,12 +118,12 @@ func (s *script) serveSocket(w http.ResponseWriter, r *http.Request) {
 		s.t.Errorf("accepting a socket: %v", err)
 		return
 	}
-	defer conn.CloseNow()
 	conn.SetReadLimit(256 << 10)
 	s.sockets.Add(1)
 	defer s.sockets.Add(-1)
 
 	socket := &scriptedSocket{Conn: conn, handshake: r}
+	defer socket.cut()
 	for {
 		_, frame, err := conn.Read(context.Background())
 		if err != nil {

@@ -29,6 +29,10 @@ const (
 	maxStateRestarts = 3
 )
 
+// errStateDropped takes the place of a 410 that a new initial state may make good, as
+// when the consumer was late to start reading.
+var errStateDropped = errors.New("the rest of the initial state was dropped")
+
 func expired(cause string) error {
 	return apierrors.NewResourceExpired(cause + "; start again from the current state")
 }
@@ -175,7 +179,7 @@ func (w *watcher) relay(ctx context.Context, stream watch.Interface) error {
 		if event.Type == watch.Error {
 			err := apierrors.FromObject(event.Object)
 			if apierrors.IsResourceExpired(err) && w.position.phase == inState && w.stateRestarts < maxStateRestarts {
-				return nil // as when the consumer was late to start reading
+				return errStateDropped
 			}
 			return err
 		}
