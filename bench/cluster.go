@@ -23,7 +23,7 @@ const (
 	callerNamespace  = "agents"
 	gatewayNamespace = "kubefan"
 	gatewayAccount   = "kubefan"
-	podReader        = "pod-reader" // the callers' role, and its binding
+	podReader        = "pod-reader" // the callers' role, which also covers Secrets, and its binding
 )
 
 var readVerbs = []string{"get", "list", "watch"}
@@ -70,7 +70,7 @@ func (c *cluster) setUp(ctx context.Context) (err error) {
 	}
 	role := &rbacv1.Role{
 		ObjectMeta: metav1.ObjectMeta{Name: podReader},
-		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: readVerbs}},
+		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods", "secrets"}, Verbs: readVerbs}},
 	}
 	if _, err := c.admin.RbacV1().Roles(podNamespace).Create(ctx, role, metav1.CreateOptions{}); err != nil {
 		return err

@@ -24,6 +24,8 @@ type delivery struct {
 	callers, watches int
 	selection        func(watch int) selection
 	matches          func(watch, pod int) bool
+	// onSockets puts each watch of the gateway on a bulk socket of its own.
+	onSockets bool
 }
 
 // delivered is what a delivery cost one server.
@@ -43,18 +45,31 @@ func (d delivery) compare(ctx context.Context, r *rig) (writes time.Duration, di
 	if err := r.setPods(ctx, d.pods); err != nil {
 		return 0, direct, gateway, err
 	}
-	unwatched := d
+	plain := d
+	plain.onSockets = false
+	unwatched := plain
 	unwatched.callers, unwatched.watches = 1, 0
 	alone, err := on(ctx, r.direct, func(s *server) (delivered, error) { return unwatched.measure(ctx, r, s, r.updatePod) })
 	if err != nil {
 		return 0, direct, gateway, err
 	}
-	costs, err := onEach(ctx, func(s *server) (delivered, error) { return d.measure(ctx, r, s, r.updatePod) },
-		r.direct, r.gateway("--warm=pods"))
-	if err != nil {
+	if direct, err = on(ctx, r.direct, func(s *server) (delivered, error) { return plain.measure(ctx, r, s, r.updatePod) }); err != nil {
 		return 0, direct, gateway, err
 	}
-	return alone.cpu, costs[0], costs[1], nil
+	gateway, err = on(ctx, r.gateway("--warm=pods"), func(s *server) (delivered, error) { return d.measure(ctx, r, s, r.updatePod) })
+	return alone.cpu, direct, gateway, err
+}
+
+// open opens watch i as the caller c.
+func (d delivery) open(ctx context.Context, c *client, i int, version uint64) (*stream, error) {
+	if !d.onSockets {
+		return c.watch(ctx, d.selection(i), version)
+	}
+	socket, err := c.server.openSocket(ctx, c.token)
+	if err != nil {
+		return nil, err
+	}
+	return &socket.stream, socket.watch(version, d.selection(i))
 }
 
 // measure opens the watches, warms the server up for a second, and then counts
@@ -74,12 +89,15 @@ func (d delivery) measure(ctx context.Context, r *rig, s *server, write updater)
 	defer fail(nil)
 	a := &audience{followers: make([]follower, d.watches)}
 	err = clients.open(d.watches, func(c *client, i int) error {
-		opened, err := c.watch(ctx, d.selection(i), version)
+		opened, err := d.open(ctx, c, i, version)
 		if err == nil {
 			go func() { fail(fmt.Errorf("watch %d: %w", i, a.follow(ctx, i, c, d.selection(i), opened, version))) }()
 		}
 		return err
 	})
+	if err == nil && d.onSockets {
+		err = s.checkMirrored(ctx, d.watches)
+	}
 	if err != nil {
 		return delivered{}, err
 	}

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"k8s.io/apimachinery/pkg/watch"
 )
+
+// settleTime is how long a server is left alone before its memory is read.
+const settleTime = 2 * time.Second
 
 // idle is what it cost a server to open and hold many watches.
 type idle struct {
@@ -62,8 +63,7 @@ func idleWatches(ctx context.Context, r *rig) (res result, err error) {
 }
 
 func measureIdle(ctx context.Context, r *rig, s *server, watches, pods int, write updater) (cost idle, err error) {
-	const settle = 2 * time.Second
-	if err := errors.Join(s.collectGarbage(ctx), sleep(ctx, settle)); err != nil {
+	if err := errors.Join(s.collectGarbage(ctx), sleep(ctx, settleTime)); err != nil {
 		return cost, err
 	}
 	before, err := s.rss()
@@ -84,7 +84,7 @@ func measureIdle(ctx context.Context, r *rig, s *server, watches, pods int, writ
 			return err
 		}
 		cost.took = time.Since(start)
-		if err := sleep(ctx, settle); err != nil {
+		if err := sleep(ctx, settleTime); err != nil {
 			return err
 		}
 		// Read here, before a heap profile forces a collection.
@@ -113,8 +113,8 @@ func checkAlive(ctx context.Context, clients crowd, streams []*stream, pods int,
 		return err
 	}
 	for i := 0; i < len(streams); i += pods {
-		if got, err := streams[i].next(watch.Modified); err != nil || got != version {
-			return errors.Join(fmt.Errorf("watch %d received version %d, want %d", i, got, version), err)
+		if err := streams[i].expectUpdate(version); err != nil {
+			return fmt.Errorf("watch %d: %w", i, err)
 		}
 	}
 	return nil

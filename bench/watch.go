@@ -23,8 +23,25 @@ func byName(pod int) selection { return selection{fields: "metadata.name=" + pod
 
 // A stream is an open watch, in protobuf.
 type stream struct {
-	body  io.ReadCloser
-	frame []byte
+	// readEvent returns the next WatchEvent, which is valid until it is called again.
+	readEvent func() ([]byte, error)
+}
+
+// streamOf returns the stream in the body of a plain watch.
+func streamOf(body io.Reader) *stream {
+	var frame []byte
+	return &stream{readEvent: func() ([]byte, error) {
+		var length [4]byte
+		if _, err := io.ReadFull(body, length[:]); err != nil {
+			return nil, err
+		}
+		n := int(binary.BigEndian.Uint32(length[:]))
+		frame = slices.Grow(frame[:0], n)[:n]
+		if _, err := io.ReadFull(body, frame); err != nil {
+			return nil, fmt.Errorf("in the middle of an event: %w", err)
+		}
+		return frame, nil
+	}}
 }
 
 // watch opens a watch as a reflector does, with bookmarks. From version 0 it
@@ -37,7 +54,7 @@ func (c *client) watch(ctx context.Context, of selection, version uint64) (*stre
 	if err != nil {
 		return nil, err
 	}
-	return &stream{body: response.Body}, nil
+	return streamOf(response.Body), nil
 }
 
 // next returns the resourceVersion of the next event that is not a bookmark,
@@ -45,31 +62,38 @@ func (c *client) watch(ctx context.Context, of selection, version uint64) (*stre
 // the end of the watch io.EOF.
 func (s *stream) next(want watch.EventType) (uint64, error) {
 	for {
-		var length [4]byte
-		if _, err := io.ReadFull(s.body, length[:]); err != nil {
+		event, err := s.readEvent()
+		if err != nil {
 			return 0, err
 		}
-		n := int(binary.BigEndian.Uint32(length[:]))
-		s.frame = slices.Grow(s.frame[:0], n)[:n]
-		if _, err := io.ReadFull(s.body, s.frame); err != nil {
-			return 0, fmt.Errorf("in the middle of an event: %w", err)
-		}
-
-		object := unwrap(field(s.frame, eventObjectField, extensionField))
-		switch got := watch.EventType(field(s.frame, eventTypeField)); got {
+		object := unwrap(field(event, eventObjectField, extensionField))
+		switch got := watch.EventType(field(event, eventTypeField)); got {
 		case watch.Bookmark:
 		case watch.Error:
-			var status metav1.Status
-			if err := status.Unmarshal(object); err != nil {
-				return 0, err
-			}
-			return 0, &apierrors.StatusError{ErrStatus: status}
+			return 0, statusError(object)
 		case want:
 			return versionOf(object), nil
 		default:
 			return 0, fmt.Errorf("unexpected %q event for %q", got, field(object, metadataField, nameField))
 		}
 	}
+}
+
+// expectUpdate requires that the next event is the update to this version.
+func (s *stream) expectUpdate(version uint64) error {
+	got, err := s.next(watch.Modified)
+	if err == nil && got != version {
+		err = fmt.Errorf("received version %d, want %d", got, version)
+	}
+	return err
+}
+
+func statusError(encoded []byte) error {
+	var status metav1.Status
+	if err := status.Unmarshal(encoded); err != nil {
+		return err
+	}
+	return &apierrors.StatusError{ErrStatus: status}
 }
 
 // A crowd is a number of callers, each with its own connection to one server.
