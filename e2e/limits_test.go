@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -144,6 +145,37 @@ func TestOneCallersReviewsDoNotHoldUpAnothers(t *testing.T) {
 	if answered.Load() == requests || mostHeld.Load() > 32 {
 		t.Errorf("the flood had %d reviews at once and finished %d of %d requests first", mostHeld.Load(), answered.Load(), requests)
 	}
+}
+
+func TestACrowdsReviewsDoNotPileUpOnTheUpstream(t *testing.T) {
+	t.Parallel()
+	between := startInterceptor(t)
+	g := startGateway(t, gateway.Options{Upstream: between.upstream})
+	var held atomic.Int64
+	between.set(func(w http.ResponseWriter, r *http.Request) bool {
+		if !isAccessReview(r) {
+			return false
+		}
+		if n := held.Add(1); n > 64 {
+			t.Errorf("%d reviews are under way at once", n)
+		}
+		time.Sleep(time.Second)
+		held.Add(-1)
+		return answerAccessReview(w, false)
+	})
+
+	var crowd errgroup.Group
+	for range 6 {
+		caller, _ := newCertificateUser(t)
+		e := connect(t, g.configFor(caller))
+		for i := range 16 {
+			crowd.Go(func() error {
+				_, err := e.send(t.Context(), listOf(fixtureConfigMaps, anyVersion, fmt.Sprint("labelSelector=n=", i)))
+				return err
+			})
+		}
+	}
+	must(t, crowd.Wait())
 }
 
 // newBlobs defines a resource that no other test reads, and fills it with objects

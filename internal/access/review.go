@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -29,7 +30,9 @@ import (
 const (
 	reviewsPerSecond = 2000
 	reviewsPerFlow   = 16
-	budgetWait       = 30 * time.Second
+	// An upstream that is slower than the budget would queue the rest until they time out.
+	reviewsAtOnce = 64
+	budgetWait    = 30 * time.Second
 	// Beyond these a flow's line is full. Anybody can make up tokens, whereas each
 	// access review is for a watch or list that counts against its caller's limits.
 	maxQueuedTokenReviews  = 1000
@@ -46,6 +49,7 @@ var errUnsettled = upstream.Unavailable(errors.New("it refused a review while it
 type reviewer struct {
 	upstream         *upstream.Client
 	budget           *rate.Limiter
+	inFlight         *semaphore.Weighted
 	tokens, accesses reviewKind
 
 	mu    sync.Mutex // guards flows
@@ -71,6 +75,7 @@ func newReviewer(client *upstream.Client, cluster kubernetes.Interface) *reviewe
 		budget:   rate.NewLimiter(reviewsPerSecond, reviewsPerSecond),
 		tokens:   reviewKind{client: cluster.AuthenticationV1().RESTClient(), resource: "tokenreviews", maxQueued: maxQueuedTokenReviews},
 		accesses: reviewKind{client: cluster.AuthorizationV1().RESTClient(), resource: "subjectaccessreviews", maxQueued: maxQueuedAccessReviews},
+		inFlight: semaphore.NewWeighted(reviewsAtOnce),
 		flows:    map[string]*flowQueue{},
 	}
 }
@@ -172,9 +177,17 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (d
 		r.leave(flow)
 		return nil, overBudget()
 	}
-	done = func() {
+	endTurn := func() {
 		<-queue.turns
 		r.leave(flow)
+	}
+	if r.inFlight.Acquire(ctx, 1) != nil {
+		endTurn()
+		return nil, overBudget()
+	}
+	done = func() {
+		r.inFlight.Release(1)
+		endTurn()
 	}
 	if err = r.upstream.Away(); err == nil && r.budget.Wait(ctx) != nil {
 		err = overBudget()
