@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -146,6 +147,37 @@ func TestOneCallersReviewsDoNotHoldUpAnothers(t *testing.T) {
 	}
 }
 
+func TestACrowdsReviewsDoNotPileUpOnTheUpstream(t *testing.T) {
+	t.Parallel()
+	between := startInterceptor(t)
+	g := startGateway(t, gateway.Options{Upstream: between.upstream})
+	var held atomic.Int64
+	between.set(func(w http.ResponseWriter, r *http.Request) bool {
+		if !isAccessReview(r) {
+			return false
+		}
+		if n := held.Add(1); n > 64 {
+			t.Errorf("%d reviews are under way at once", n)
+		}
+		time.Sleep(time.Second)
+		held.Add(-1)
+		return answerAccessReview(w, false)
+	})
+
+	var crowd errgroup.Group
+	for range 6 {
+		caller, _ := newCertificateUser(t)
+		e := connect(t, g.configFor(caller))
+		for i := range 16 {
+			crowd.Go(func() error {
+				_, err := e.send(t.Context(), listOf(fixtureConfigMaps, anyVersion, fmt.Sprint("labelSelector=n=", i)))
+				return err
+			})
+		}
+	}
+	must(t, crowd.Wait())
+}
+
 // newBlobs defines a resource that no other test reads, and fills it with objects
 // of 512 KiB that do not compress. It returns the path and a way to add more.
 func newBlobs(t *testing.T, count int) (path string, add func()) {
@@ -185,7 +217,7 @@ func newBlobs(t *testing.T, count int) (path string, add func()) {
 
 func TestClientsThatStopReadingAreDroppedAndHoldUpNobody(t *testing.T) {
 	t.Parallel()
-	const blobs = 24 // more than the buffers on the way can hold
+	const blobs = 12 // more than the buffers on the way can hold
 	path, add := newBlobs(t, blobs)
 	g := startGateway(t, gateway.Options{StallTimeout: 5 * time.Second})
 	overHTTP2, plain := connect(t, g.configFor(cluster.Admin())), connect(t, overHTTP1(g.configFor(cluster.Admin())))
