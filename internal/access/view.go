@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unique"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,7 +51,7 @@ func nodeNamed(u user.Info) string {
 
 // authorizeLocalPod is authorize for a pod in the view of its own node. A refusal
 // names the confined grant, so that nobody answers it with the wide one.
-func (c *Controller) authorizeLocalPod(ctx context.Context, caller *Caller, u user.Info, info *request.RequestInfo, asking func(check)) (string, error) {
+func (c *Controller) authorizeLocalPod(ctx context.Context, caller *Caller, u user.Info, info *request.RequestInfo, asking func(check)) (unique.Handle[string], error) {
 	confined := *info
 	confined.APIGroup = NodeGroup
 	reason, refusal := c.authorize(ctx, caller, u, &confined, asking)
@@ -59,7 +60,7 @@ func (c *Controller) authorizeLocalPod(ctx context.Context, caller *Caller, u us
 	}
 	reason, err := c.authorize(ctx, caller, u, info, asking)
 	if apierrors.IsForbidden(err) {
-		return "", refusal
+		return reason, refusal
 	}
 	return reason, err
 }
