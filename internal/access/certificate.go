@@ -20,7 +20,7 @@ import (
 	"github.com/kubefan/kubefan/internal/follow"
 )
 
-// AuthoritiesConfigMap, in kube-system, is where kube-apiserver publishes whose
+// AuthoritiesConfigMap is where in kube-system kube-apiserver publishes whose
 // certificates it trusts.
 const AuthoritiesConfigMap = "extension-apiserver-authentication"
 

@@ -144,8 +144,7 @@ func (f *Feed) follow(s *stream) error {
 			continue
 		}
 		if err := f.Mirror.Apply(event.Type, o); err != nil {
-			f.diverged(err.Error())
-			return err
+			return f.diverged(err.Error())
 		}
 		f.pool.charge(f, f.Mirror.Stats().StoreSize)
 	}

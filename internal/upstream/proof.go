@@ -147,8 +147,7 @@ func (f *Feed) barrier() (uint64, error) {
 	}
 	rv, err := strconv.ParseUint(list.ResourceVersion, 10, 64)
 	if err == nil && rv < had {
-		f.diverged("the upstream's revision has gone back, as after a restore of etcd")
-		return 0, mirror.ErrClosed
+		return 0, f.diverged("the upstream's revision has gone back, as after a restore of etcd")
 	}
 	return rv, err
 }
