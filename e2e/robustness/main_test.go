@@ -11,6 +11,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 var (
@@ -27,6 +28,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	klog.SetLogger(logr.Discard()) // informers have much to say about faults
+	ctrllog.SetLogger(logr.Discard())
 	m.Run()
 }
 
