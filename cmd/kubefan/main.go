@@ -59,6 +59,6 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServeCommand(), newDemoCommand(), newGetCommand(), newWatchCommand())
+	root.AddCommand(newServeCommand(), newNodeCommand(), newDemoCommand(), newGetCommand(), newWatchCommand())
 	return root
 }

@@ -32,6 +32,9 @@ type Options struct {
 	ClientCAFile string
 	// ConstrainedImpersonation says whether the cluster has that feature.
 	ConstrainedImpersonation bool
+	// IgnoreRBAC and IgnoreAuthorities are for an identity that may not read those,
+	// and of which there are too many to keep asking.
+	IgnoreRBAC, IgnoreAuthorities bool
 }
 
 // A Controller authenticates and authorizes callers. It is safe for concurrent use.
@@ -95,8 +98,15 @@ func (c *Controller) Run(ctx context.Context, started func()) {
 			started()
 		}
 	}
-	running.Go(func() { c.followAuthorities(ctx, oneStarted) })
-	running.Go(func() { c.followRBAC(ctx, oneStarted) })
+	start := func(follow func(context.Context, func()), ignored bool) {
+		if ignored {
+			oneStarted()
+		} else {
+			running.Go(func() { follow(ctx, oneStarted) })
+		}
+	}
+	start(c.followAuthorities, c.options.IgnoreAuthorities)
+	start(c.followRBAC, c.options.IgnoreRBAC)
 
 	ticker := time.NewTicker(min(time.Minute, c.options.ReauthorizeAfter))
 	defer ticker.Stop()

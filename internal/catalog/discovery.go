@@ -153,3 +153,14 @@ func discoveredResource(gv schema.GroupVersion, api metav1.APIResource, origin O
 	}
 	return r
 }
+
+// Fixed returns a catalog of built-in resources that never changes, and is not to be Run.
+func Fixed(resources map[schema.GroupVersion][]metav1.APIResource) *Catalog {
+	c := &Catalog{discovered: map[schema.GroupVersionResource]*Resource{}}
+	for gv, list := range resources {
+		for _, api := range list {
+			c.discovered[gv.WithResource(api.Name)] = discoveredResource(gv, api, BuiltIn)
+		}
+	}
+	return c
+}

@@ -23,8 +23,6 @@ import (
 
 const preflightTimeout = 2 * upstream.RequestTimeout
 
-var constrainedImpersonationSince = version.MajorMinor(1, 36)
-
 // reach checks that the cluster answers and can be forwarded to safely, and
 // returns its version.
 func reach(ctx context.Context, client *upstream.Client) (*version.Version, error) {

@@ -44,6 +44,9 @@ func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) bool {
 }
 
 func (s *Server) unreadiness() string {
+	if node := s.options.Node; node != nil && !s.unready.Load() {
+		return node.Unreadiness()
+	}
 	select {
 	case <-s.options.Started:
 	default:

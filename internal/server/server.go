@@ -34,7 +34,7 @@ const (
 const auditIDHeader = "Audit-Id"
 
 // Options configure a Server. Every field must be set, but for Own,
-// AllowedOrigins and Audit.
+// AllowedOrigins, Audit and Node.
 type Options struct {
 	Reads *reads.Service
 	// Started is closed once Reads can be used. Until then requests wait.
@@ -48,6 +48,8 @@ type Options struct {
 	AllowedOrigins []string
 	Limits         Limits
 	Audit          Audit
+	// Node, if set, makes this a node API, which has no use for Warmed.
+	Node *NodeAPI
 }
 
 // A Server answers the Kubernetes API. It is safe for concurrent use.
@@ -135,6 +137,10 @@ func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
 		s.serveOwn(w, r, handler)
 		return
 	}
+	if s.options.Node != nil {
+		s.routeNode(w, r)
+		return
+	}
 	if r.URL.Path == v1alpha1.Path {
 		s.serveBulk(w, r)
 		return
@@ -142,6 +148,10 @@ func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
 	if s.serveDiscovery(w, r) {
 		return
 	}
+	s.answerOrForward(w, r)
+}
+
+func (s *Server) answerOrForward(w *guardedWriter, r *reads.Request) {
 	if r.IsWatch() {
 		s.serveWatch(w, r)
 		return

@@ -15,6 +15,10 @@ const viewPrefix = "/views/node/"
 
 // ServeHTTP serves the API at the root, and each node's view of it below /views/node/NAME.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if s.options.Node != nil {
+		s.serveNode(w, r)
+		return
+	}
 	rest, inView := strings.CutPrefix(r.URL.Path, viewPrefix)
 	if !inView {
 		s.serve(w, r, "")

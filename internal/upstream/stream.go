@@ -32,17 +32,22 @@ var (
 	errUnreadable = errors.New("the upstream sent an object that cannot be read")
 )
 
-// A stream is a watch of the whole resource, with bookmarks.
+// A stream is a watch with bookmarks.
 type stream struct {
 	ctx      context.Context
 	header   http.Header
 	encoding wire.Encoding
 	read     wire.EventReader
 	silence  *time.Timer
+	patience time.Duration // with silence
 	close    func()
 }
 
 func (f *Feed) watch(ctx context.Context, format wire.Format, query url.Values) (*stream, error) {
+	return f.pool.client.watch(ctx, f.Resource.Path(""), format, query, silenceTimeout)
+}
+
+func (c *Client) watch(ctx context.Context, path string, format wire.Format, query url.Values, patience time.Duration) (*stream, error) {
 	query.Set("watch", "true")
 	query.Set("allowWatchBookmarks", "true")
 	if !query.Has("timeoutSeconds") {
@@ -52,19 +57,20 @@ func (f *Feed) watch(ctx context.Context, format wire.Format, query url.Values) 
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	silence := time.AfterFunc(2*RequestTimeout, func() { cancel(context.DeadlineExceeded) })
-	resp, err := f.pool.client.get(ctx, f.Resource.Path(""), query, format.Accept(false))
+	resp, err := c.get(ctx, path, query, format.Accept(false))
 	silence.Stop()
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	silence = time.AfterFunc(silenceTimeout, func() { cancel(errSilent) })
+	silence = time.AfterFunc(patience, func() { cancel(errSilent) })
 	return &stream{
 		ctx:      ctx,
 		header:   resp.Header,
 		encoding: format.Encoding,
 		read:     format.Encoding.ReadEvents(resp.Body),
 		silence:  silence,
+		patience: patience,
 		close: func() {
 			silence.Stop()
 			cancel(nil)
@@ -84,7 +90,7 @@ func (s *stream) next(schema *selector.Schema) (wire.Event, *wire.Object, error)
 	case event.Type == watch.Error:
 		return event, nil, statusError(event.Object, http.StatusInternalServerError)
 	}
-	s.silence.Reset(silenceTimeout)
+	s.silence.Reset(s.patience)
 	o, err := s.encoding.Parse(event.Object, schema)
 	if err != nil {
 		return event, nil, fmt.Errorf("%w: %w", errUnreadable, err)

@@ -9,12 +9,16 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubefan/kubefan/internal/catalog"
 	"github.com/kubefan/kubefan/internal/nodegraph"
 	"github.com/kubefan/kubefan/internal/upstream"
 	"github.com/kubefan/kubefan/internal/wire"
 )
+
+// CauseNotMirrored tells the 503 of a view that the gateway may not have from that of an outage.
+const CauseNotMirrored metav1.CauseType = "NotMirrored"
 
 // Views are the gateway's views of every node. Nothing is kept until one is read.
 type Views struct {
@@ -115,8 +119,10 @@ func (v *Views) feed(ctx context.Context, r *catalog.Resource, encoding wire.Enc
 	}
 	f, err := v.pool.Open(ctx, r, encoding)
 	if refusal, ok := errors.AsType[*upstream.NotMirroredError](err); ok {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(
+		failure := apierrors.NewServiceUnavailable(fmt.Sprintf(
 			"this view needs a mirror of %[1]s, and so needs kubefan to be granted list and watch on %[1]s cluster-wide: %s", r.GroupResource(), refusal.Reason))
+		failure.ErrStatus.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: CauseNotMirrored}}}
+		return nil, failure
 	}
 	return f, err
 }
