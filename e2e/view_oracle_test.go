@@ -22,6 +22,8 @@ var (
 	viewRounds = flag.Int("view-rounds", 3, "how often they are changed and compared")
 )
 
+const allVolumes = "/api/v1/persistentvolumes"
+
 // A referable is a resource that the graph decides, and how many of it each namespace has.
 type referable struct {
 	root, resource, fields string
@@ -115,7 +117,7 @@ func newRandomCluster(t *testing.T) *randomCluster {
 	for _, source := range volumeSources {
 		volume := addVolume(t, uniqueName("volume"), c.fill(source), c.fill("$namespace"), c.fill("$claim"))
 		c.volumes = append(c.volumes, volume)
-		c.objects["/api/v1/persistentvolumes"] = append(c.objects["/api/v1/persistentvolumes"], "/api/v1/persistentvolumes/"+volume.Name)
+		c.objects[allVolumes] = append(c.objects[allVolumes], allVolumes+"/"+volume.Name)
 	}
 	return c
 }
@@ -166,17 +168,32 @@ func (c *randomCluster) change(t *testing.T) {
 			p.Spec.NodeName = ""
 		} else if c.oneIn(8) {
 			p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "a"}
+			p.Spec.ResourceClaims = nil // which validation would refuse
 		}
 		c.pods[i] = create(t, p)
 		c.setStatus(t, p)
 	}
 	for _, volume := range c.volumes {
-		if c.oneIn(8) {
-			patch(t, volume, `{"spec":{"claimRef":null}}`)
-		} else if c.oneIn(2) {
-			patch(t, volume, "%s", c.fill(`{"spec":{"claimRef":{"namespace":"$namespace","name":"$claim"}}}`))
+		c.rebind(t, volume)
+	}
+}
+
+// rebind mostly picks a claim that a pod mounts, or few volumes would be seen.
+func (c *randomCluster) rebind(t *testing.T, volume *corev1.PersistentVolume) {
+	var claims []string
+	for _, p := range c.pods {
+		for _, v := range p.Spec.Volumes {
+			if v.PersistentVolumeClaim != nil {
+				claims = append(claims, fmt.Sprintf(`{"namespace":%q,"name":%q}`, p.Namespace, v.PersistentVolumeClaim.ClaimName))
+			} else if v.Ephemeral != nil {
+				claims = append(claims, fmt.Sprintf(`{"namespace":%q,"name":"%s-%s"}`, p.Namespace, p.Name, v.Name))
+			}
 		}
 	}
+	if len(claims) == 0 || c.oneIn(6) {
+		claims = []string{"null", c.fill(`{"namespace":"$namespace","name":"$claim"}`)}
+	}
+	patch(t, volume, `{"spec":{"claimRef":%s}}`, claims[c.IntN(len(claims))])
 }
 
 func (c *randomCluster) patchSpec(t *testing.T, spec *corev1.PodSpec, template string) {
@@ -226,7 +243,7 @@ func keyOfPath(object string) string {
 func TestViewHoldsExactlyWhatTheNodeAuthorizerAllows(t *testing.T) {
 	t.Parallel()
 	c := newRandomCluster(t)
-	everSeen := map[string]bool{}
+	everSeen := map[string][]string{}
 	for round := range *viewRounds {
 		c.change(t)
 		for _, p := range c.pods {
@@ -246,7 +263,7 @@ func TestViewHoldsExactlyWhatTheNodeAuthorizerAllows(t *testing.T) {
 			kubelet := connect(t, site{node: node}.kubelet(t))
 			for r, resource := range resources {
 				got := answers[n*len(resources)+r].expectStatus(t, http.StatusOK).body.keys()
-				everSeen[resource] = everSeen[resource] || len(got) > 0
+				everSeen[resource] = append(everSeen[resource], got...)
 				eventually(t, func() error {
 					if want := kubelet.mayGet(t, c.objects[resource]); !slices.Equal(got, want) {
 						return fmt.Errorf("round %d, %s on %s: the view holds %q, and the node may get %q", round, resource, node, got, want)
@@ -258,8 +275,13 @@ func TestViewHoldsExactlyWhatTheNodeAuthorizerAllows(t *testing.T) {
 		delete(c.objects, allPods)
 	}
 	for resource, seen := range everSeen {
-		if !seen {
-			t.Errorf("no node ever saw any of %s, so nothing was compared", resource)
+		if len(seen) == 0 {
+			t.Errorf("no node ever saw any of %s; run more rounds", resource)
+		}
+	}
+	for i, volume := range c.volumes {
+		if !slices.Contains(everSeen[allVolumes], volume.Name) {
+			t.Errorf("no node ever saw the volume with %s; run more rounds", volumeSources[i])
 		}
 	}
 }

@@ -180,3 +180,25 @@ func TestMirrorsAreLetGoOnlyOnceNobodyReads(t *testing.T) {
 	f.dropIdle(later.Add(2 * graphIdleTimeout))
 	expectHeld(0, 0)
 }
+
+func TestReplacingAShareReportsOnlyTheDifference(t *testing.T) {
+	f, share := newFixture(), NewShare(selector.MetadataOnly)
+	replace := func() {
+		state, err := f.objects.Mirror.Snapshot(selector.Everything, mirror.Latest)
+		must(t, err)
+		must(t, share.Replace(state.List("", 0)))
+	}
+	for _, name := range []string{"changed", "gone", "same"} {
+		f.writeSecret(t, watch.Added, name)
+	}
+	replace()
+	s, err := share.Mirror.Subscribe(selector.Everything, share.Mirror.RV(), func() {})
+	must(t, err)
+
+	f.writeSecret(t, watch.Modified, "changed")
+	f.writeSecret(t, watch.Deleted, "gone")
+	f.writeSecret(t, watch.Added, "new")
+	replace()
+
+	f.expect(t, s, "DELETED gone 3", "MODIFIED changed 5", "ADDED new 7")
+}
