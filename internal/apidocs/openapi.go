@@ -8,9 +8,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/kube-openapi/pkg/cached"
 	"k8s.io/kube-openapi/pkg/handler"
 	"k8s.io/kube-openapi/pkg/handler3"
 	"k8s.io/kube-openapi/pkg/openapiconv"
+	"k8s.io/kube-openapi/pkg/spec3"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 )
 
@@ -18,16 +20,22 @@ import (
 const kindExtension = "x-kubernetes-group-version-kind"
 
 // addOpenAPI adds version 2, which is one document, and version 3, which is an index
-// and a document for each group.
+// and a document for each group. They take megabytes, so each is made when first asked for.
 func (d *Docs) addOpenAPI(api API) {
-	handler.NewOpenAPIService(swagger(api, api.Groups...)).RegisterOpenAPIVersionedService(openAPIV2Path, pathHandlers(d.handlers))
+	v2 := lazily(func() *spec.Swagger { return swagger(api, api.Groups...) })
+	handler.NewOpenAPIServiceLazy(v2).RegisterOpenAPIVersionedService(openAPIV2Path, pathHandlers(d.handlers))
 
 	v3 := handler3.NewOpenAPIService()
 	d.handlers[openAPIV3Path] = http.HandlerFunc(v3.HandleDiscovery)
 	for _, g := range api.Groups {
-		v3.UpdateGroupVersion(strings.TrimPrefix(g.versionPath(), "/"), openapiconv.ConvertV2ToV3(swagger(api, g)))
+		v3.UpdateGroupVersionLazy(strings.TrimPrefix(g.versionPath(), "/"),
+			lazily(func() *spec3.OpenAPI { return openapiconv.ConvertV2ToV3(swagger(api, g)) }))
 		d.handlers[openAPIV3Path+g.versionPath()] = http.HandlerFunc(v3.HandleGroupVersion)
 	}
+}
+
+func lazily[T any](build func() T) cached.Value[T] {
+	return cached.Once(cached.Func(func() (T, string, error) { return build(), "unchanging", nil }))
 }
 
 type pathHandlers map[string]http.Handler
