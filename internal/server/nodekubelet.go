@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"net/http"
@@ -73,7 +74,8 @@ func (s *Server) serveLog(w *guardedWriter, r *reads.Request) error {
 
 	s.describeAnswer(w, &reads.Answer{Forwarded: true})
 	if wsstream.IsWebSocketRequest(r.Request) {
-		_ = wsstream.NewReader(log, true, wsstream.NewDefaultReaderProtocols()).Copy(w.ResponseWriter, r.Request)
+		// Without the buffer it would drop the bytes that come together with io.EOF.
+		_ = wsstream.NewReader(bufio.NewReader(log), true, wsstream.NewDefaultReaderProtocols()).Copy(w.ResponseWriter, r.Request)
 		return nil
 	}
 	setContentType(w, "text/plain")
