@@ -7,17 +7,22 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
 
 	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/node"
 	"github.com/kubefan/kubefan/internal/sandbox"
+	"github.com/kubefan/kubefan/internal/serving"
 )
 
 // readyTimeout bounds each wait for something that normally takes a second or two.
@@ -110,13 +115,12 @@ func (d *demo) present(ctx context.Context) error {
 		return fmt.Errorf("the gateway did not become ready (see %s): %w", d.folder.log.Name(), err)
 	}
 
-	agents, err := newAgents(func(user string, groups ...string) (*rest.Config, error) {
-		config, err := d.sandbox.CertificateUser(user, groups...)
-		if err != nil {
-			return nil, err
-		}
-		return d.throughGateway(config)
-	})
+	nodeAPI, stopNode, err := d.startNodeAPI(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopNode()
+	agents, err := newAgents(d.certificateUser)
 	if err != nil {
 		return err
 	}
@@ -125,15 +129,55 @@ func (d *demo) present(ctx context.Context) error {
 	if err := agents.awaitSync(ctx); err != nil {
 		return fmt.Errorf("the node agents did not sync (see %s): %w", d.folder.log.Name(), err)
 	}
+	atNode := rest.CopyConfig(admin)
+	atNode.Host = nodeAPI.URL()
+	if err := awaitReady(ctx, atNode); err != nil {
+		return fmt.Errorf("the node API did not become ready (see %s): %w", d.folder.log.Name(), err)
+	}
 
 	if err := sandbox.WriteKubeconfig(d.folder.kubeconfig, admin); err != nil {
 		return err
 	}
-	printTour(d.out, d.gateway.URL(), d.folder, d.sandbox.Kubectl())
+	printTour(d.out, d.gateway.URL(), nodeAPI.URL(), d.folder, d.sandbox.Kubectl())
 	showStatus(ctx, d.out, func() status {
 		return status{Stats: d.gateway.Stats(), events: agents.events.Load()}
 	})
 	return nil
+}
+
+// startNodeAPI runs kubefan node for the first node, with that node's rights. It has the
+// gateway's certificate, so that one kubeconfig will do for both.
+func (d *demo) startNodeAPI(ctx context.Context) (_ *node.Node, stop func(), _ error) {
+	identity, err := d.certificateUser("system:node:"+nodeName(0), user.NodesGroup)
+	if err != nil {
+		return nil, nil, err
+	}
+	n, err := node.New(ctx, node.Options{Name: nodeName(0), Options: serving.Options{
+		Upstream: identity, CertDir: filepath.Dir(d.gateway.CAFile()), ShutdownGrace: 100 * time.Millisecond,
+	}})
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := n.Run(ctx); err != nil {
+			klog.FromContext(ctx).Error(err, "The node API has failed")
+		}
+	})
+	return n, func() {
+		cancel()
+		running.Wait()
+	}, nil
+}
+
+// certificateUser returns a new user's config for the gateway.
+func (d *demo) certificateUser(name string, groups ...string) (*rest.Config, error) {
+	config, err := d.sandbox.CertificateUser(name, groups...)
+	if err != nil {
+		return nil, err
+	}
+	return d.throughGateway(config)
 }
 
 // throughGateway points a config for the sandbox at the gateway instead.

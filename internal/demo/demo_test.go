@@ -37,8 +37,8 @@ func TestDemoServesItsTourAndLeavesNothingBehind(t *testing.T) {
 	if _, err := fmt.Sscanf(line, "watches: %d served, %d held upstream", &served, &upstream); err != nil {
 		t.Errorf("reading %q: %v", line, err)
 	}
-	if served < 2*nodeCount || upstream == 0 || upstream > served/4 {
-		t.Errorf("the first status is %q, want two watches a node, served from a few upstream", line)
+	if served < 2*nodeCount || upstream == 0 || upstream > served/2 {
+		t.Errorf("the first status is %q, want two watches a node, served from far fewer upstream", line)
 	}
 
 	for _, command := range commands {

@@ -32,15 +32,24 @@ var tour = []struct{ comment, command string }{
 		"kubectl label pod web-1 visited=yes --overwrite",
 	},
 	{
+		"A node's view has only its own pods, and what they refer to.",
+		"kubectl --server=$NODE_VIEW get pods,secrets,configmaps",
+	},
+	{
+		"kubefan node serves the same on the node itself, read-only and from its own memory.",
+		"kubectl --server=$NODE_API get nodes,pods,secrets",
+	},
+	{
 		"The gateway's own metrics.",
 		"kubectl get --raw /metrics | grep ^kubefan_",
 	},
 }
 
-func printTour(out io.Writer, gatewayURL string, folder *folder, kubectl string) {
+func printTour(out io.Writer, gatewayURL, nodeURL string, folder *folder, kubectl string) {
 	fmt.Fprintf(out, "\nThe gateway is serving at %s, and logs to %s.\n", gatewayURL, folder.log.Name())
 	fmt.Fprint(out, "In another terminal:\n\n")
 	fmt.Fprintf(out, "  export KUBECONFIG=%s\n", shellQuote(folder.kubeconfig))
+	fmt.Fprintf(out, "  export NODE_VIEW=%s/views/node/%s NODE_API=%s\n", gatewayURL, nodeName(0), nodeURL)
 	fmt.Fprintf(out, "  export PATH=%s:\"$PATH\"\n\n", shellQuote(filepath.Dir(kubectl)))
 	for _, stop := range tour {
 		fmt.Fprintf(out, "%s\n  %s\n", stop.comment, stop.command)
