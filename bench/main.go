@@ -49,6 +49,7 @@ var scenarios = []scenario{
 	{"view-delay", viewDelay},
 	{"view-graph", viewGraph},
 	{"view-agents", viewAgents},
+	{"node-api", nodeAPI},
 }
 
 // scenarioTimeout ends a scenario that waits for something that never comes.

@@ -39,14 +39,7 @@ func (c *cluster) setPods(ctx context.Context, n int) error {
 		if n < c.pods {
 			return pods.Delete(ctx, podName(first+i), *metav1.NewDeleteOptions(0))
 		}
-		pod := newPod(first + i)
-		created, err := pods.Create(ctx, pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"})
-		if err != nil {
-			return err
-		}
-		created.Status = pod.Status
-		_, err = pods.UpdateStatus(ctx, created, metav1.UpdateOptions{FieldManager: "kubelet"})
-		return err
+		return c.runPod(ctx, newPod(first+i))
 	})
 	if err != nil {
 		return fmt.Errorf("making %d pods: %w", n, err)
@@ -58,6 +51,18 @@ func (c *cluster) setPods(ctx context.Context, n int) error {
 		return err
 	}
 	c.podSizes, err = describeSizes(sample)
+	return err
+}
+
+// runPod creates a pod and reports its status, as a controller and a kubelet would.
+func (c *cluster) runPod(ctx context.Context, pod *corev1.Pod) error {
+	pods := c.admin.CoreV1().Pods(pod.Namespace)
+	created, err := pods.Create(ctx, pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"})
+	if err != nil {
+		return err
+	}
+	created.Status = pod.Status
+	_, err = pods.UpdateStatus(ctx, created, metav1.UpdateOptions{FieldManager: "kubelet"})
 	return err
 }
 
