@@ -96,7 +96,7 @@ func (s *server) connections() (n float64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	sockets, err := proc.NetTCP()
+	sockets, err := proc.NetTCP() //nolint:staticcheck // netlink would be a dependency for one count
 	const established = 1
 	for _, socket := range sockets {
 		if socket.St == established && strings.HasSuffix(s.address, fmt.Sprint(":", socket.RemPort)) {
