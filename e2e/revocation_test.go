@@ -250,3 +250,28 @@ func TestWatchEndsAlthoughTheAuthorizerLags(t *testing.T) {
 
 	s.expectRevoked(t)
 }
+
+func TestNodesWatchEndsWhenItsLastPodStopsReferringToTheSecret(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	g := startGateway(t, gateway.Options{})
+	s.addSecret(t, "lost")
+	kept := s.addSecret(t, "kept")
+	leaving := s.addPod(t, "leaving", "lost", "kept")
+	s.addPod(t, "staying", "kept")
+	byName := func(name string) *stream {
+		path, named := corePath(s.namespace, "secrets"), "fieldSelector=metadata.name="+name
+		awaitStatus(t, connect(t, s.kubelet(t)), listOf(path, named), http.StatusOK)
+		watching := connect(t, g.configFor(s.kubelet(t))).watch(t, watchOf(path, named))
+		watching.expect(t, "ADDED "+name)
+		return watching
+	}
+	ofLost, ofKept := byName("lost"), byName("kept")
+	g.awaitMetric(t, "kubefan_mirror_subscriptions", 4) // the two watches, and the graph's pods and volumes
+
+	remove(t, leaving)
+
+	ofLost.expectRevoked(t)
+	touch(t, kept)
+	ofKept.expect(t, "MODIFIED kept")
+}

@@ -53,6 +53,8 @@ type Controller struct {
 	tokens       tokenCache
 	leases       leaseTable
 	revoked      atomic.Int64
+	nodeLosses   nodeLosses
+	nodeGrants   chan struct{}
 }
 
 // New returns a controller that asks the upstream. It must Run before it is used.
@@ -70,6 +72,9 @@ func New(ctx context.Context, client *upstream.Client, options Options) (*Contro
 		reviews:  newReviewer(client, cluster),
 		tokens:   tokenCache{entries: map[digest]*tokenEntry{}},
 		leases:   leaseTable{byKey: map[digest]*lease{}},
+
+		nodeLosses: nodeLosses{added: make(chan struct{}, 1)},
+		nodeGrants: make(chan struct{}, 1),
 	}
 	if options.ClientCAFile != "" {
 		if c.clientCA, err = dynamiccertificates.NewDynamicCAContentFromFile("client-ca", options.ClientCAFile); err != nil {
@@ -88,6 +93,7 @@ func (c *Controller) Run(ctx context.Context, started func()) {
 	var running sync.WaitGroup
 	defer running.Wait()
 
+	running.Go(func() { c.followNodeLosses(ctx) })
 	if c.clientCA != nil {
 		running.Go(func() { c.clientCA.Run(ctx, 1) })
 	}

@@ -202,6 +202,9 @@ func (s *lease) review() {
 	s.outage = nil
 	if err == nil && s.suspicions == suspicions {
 		s.grant, s.checks = g, slices.Clone(s.checks[earlierChecks:])
+		if slices.ContainsFunc(s.checks, check.restsOnGraph) {
+			raise(c.nodeGrants)
+		}
 	} else {
 		s.checks = s.checks[:earlierChecks]
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/kubefan/kubefan/internal/access"
 	"github.com/kubefan/kubefan/internal/catalog"
 	"github.com/kubefan/kubefan/internal/reads"
@@ -50,7 +52,9 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if g.reads, err = g.newReads(ctx, client); err != nil {
 		return nil, err
 	}
-	g.views = view.New(g.reads.Pool, g.reads.Catalog)
+	g.views = view.New(g.reads.Pool, g.reads.Catalog, func(node string, resource schema.GroupResource, namespace, name string) {
+		g.reads.Access.Lose(access.NodeLoss{Node: node, Resource: resource, Namespace: namespace, Name: name})
+	})
 	g.reads.Views = g.views
 	g.server, err = g.host.Bind(ctx, server.Options{
 		Reads:          g.reads,
@@ -106,6 +110,7 @@ func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
 	accessStarted, poolStarted := make(chan struct{}), make(chan struct{})
 	running.Go(func() { g.reads.Catalog.Run(ctx) })
 	running.Go(func() { g.views.Run(ctx) })
+	running.Go(func() { g.keepGraphForNodes(ctx) })
 	running.Go(func() { g.reads.Access.Run(ctx, func() { close(accessStarted) }) })
 	running.Go(func() { g.reads.Pool.Run(ctx, func() { close(poolStarted) }) })
 	running.Go(func() {
@@ -118,6 +123,18 @@ func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
 		}
 		close(g.started)
 	})
+}
+
+// keepGraphForNodes keeps the graph while nodes hold leases that rest on it.
+func (g *Gateway) keepGraphForNodes(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-g.reads.Access.NodeGrants():
+			g.views.KeepGraph(ctx)
+		}
+	}
 }
 
 // URL returns where the gateway can be reached from this machine.

@@ -3,6 +3,8 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"path"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +31,7 @@ const (
 // at the RV of its source. When an input has a gap, what depends on it is closed.
 type projection struct {
 	wake func()
+	lost LossFunc
 
 	graph         *nodegraph.Graph // nil if pods is
 	pods, volumes *input           // volumes is nil until a share depends on it
@@ -48,8 +51,8 @@ type nodeShare struct {
 	usedAt time.Time
 }
 
-func newProjection(wake func()) *projection {
-	return &projection{wake: wake, sources: map[*upstream.Feed]*source{}}
+func newProjection(wake func(), lost LossFunc) *projection {
+	return &projection{wake: wake, lost: lost, sources: map[*upstream.Feed]*source{}}
 }
 
 // A shareRequest names a share, and the feeds that were proven fresh for it.
@@ -59,18 +62,21 @@ type shareRequest struct {
 	objects, pods, volumes *upstream.Feed
 }
 
-// open returns a share, making it and what it depends on if need be.
-func (p *projection) open(r shareRequest) (*Holding, error) {
-	if p.pods == nil {
+// useGraph builds the graph if need be, and keeps it from being idle. volumes may be nil.
+func (p *projection) useGraph(pods, volumes *upstream.Feed) error {
+	if p.usedAt = time.Now(); p.pods == nil {
 		p.graph = nodegraph.New()
 	}
-	if err := p.follow(&p.pods, r.pods, p.applyPod); err != nil {
-		return nil, err
+	if err := p.follow(&p.pods, pods, p.applyPod); err != nil || volumes == nil {
+		return err
 	}
-	if r.volumes != nil {
-		if err := p.follow(&p.volumes, r.volumes, p.applyVolume); err != nil {
-			return nil, err
-		}
+	return p.follow(&p.volumes, volumes, p.applyVolume)
+}
+
+// open returns a share, making it and what it depends on if need be.
+func (p *projection) open(r shareRequest) (*Holding, error) {
+	if err := p.useGraph(r.pods, r.volumes); err != nil {
+		return nil, err
 	}
 
 	src := p.sources[r.objects]
@@ -92,7 +98,7 @@ func (p *projection) open(r shareRequest) (*Holding, error) {
 		}
 		src.shares[r.node] = share
 	}
-	share.usedAt, p.usedAt = time.Now(), time.Now()
+	share.usedAt = time.Now()
 	return &Holding{Mirror: share.Mirror, BookmarkTemplate: r.objects.BookmarkTemplate, Warnings: r.objects.Warnings, ShareRV: src.rv}, nil
 }
 
@@ -161,6 +167,9 @@ func (p *projection) applyVolume(e mirror.Event) error {
 
 func (p *projection) applyChanges(changes []nodegraph.Change) {
 	for _, c := range changes {
+		if !c.Visible {
+			p.reportLoss(c)
+		}
 		for _, src := range p.sources {
 			share := src.shares[c.Node]
 			if share == nil || src.kind != c.Ref.Kind {
@@ -175,6 +184,15 @@ func (p *projection) applyChanges(changes []nodegraph.Change) {
 			if err != nil {
 				p.drop(src, "its objects are being read again")
 			}
+		}
+	}
+}
+
+func (p *projection) reportLoss(c nodegraph.Change) {
+	for resource, kind := range Referenced {
+		if kind == c.Ref.Kind {
+			namespace, name := path.Split(c.Ref.Key)
+			p.lost(c.Node, resource, strings.TrimSuffix(namespace, "/"), name)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -43,7 +44,7 @@ type fixture struct {
 }
 
 func newFixture() *fixture {
-	return &fixture{newProjection(func() {}), shareRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
+	return &fixture{newProjection(func() {}, func(string, schema.GroupResource, string, string) {}), shareRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
 }
 
 func (f *fixture) write(t *testing.T, to *upstream.Feed, change watch.EventType, object runtime.Object) {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubefan/kubefan/internal/catalog"
 	"github.com/kubefan/kubefan/internal/nodegraph"
@@ -20,18 +21,22 @@ import (
 // CauseNotMirrored tells the 503 of a view that the gateway may not have from that of an outage.
 const CauseNotMirrored metav1.CauseType = "NotMirrored"
 
-// Views are the gateway's views of every node. Nothing is kept until one is read.
+// Views are the gateway's views of every node. Nothing is kept until it is needed.
 type Views struct {
 	pool    *upstream.Pool
 	catalog *catalog.Catalog
+	lost    LossFunc
 	// Only Run touches the projection. Others send it work.
 	work  chan func(*projection)
 	woken chan struct{}
 }
 
+// A LossFunc is told when nothing on a node refers to an object any longer. It must not block.
+type LossFunc func(node string, resource schema.GroupResource, namespace, name string)
+
 // New returns views of the pool's mirrors. They must Run to be read.
-func New(pool *upstream.Pool, resources *catalog.Catalog) *Views {
-	return &Views{pool: pool, catalog: resources, work: make(chan func(*projection)), woken: make(chan struct{}, 1)}
+func New(pool *upstream.Pool, resources *catalog.Catalog, lost LossFunc) *Views {
+	return &Views{pool: pool, catalog: resources, lost: lost, work: make(chan func(*projection)), woken: make(chan struct{}, 1)}
 }
 
 // Run keeps the graph and the shares current until ctx ends.
@@ -41,7 +46,7 @@ func (v *Views) Run(ctx context.Context) {
 		case v.woken <- struct{}{}:
 		default:
 		}
-	})
+	}, v.lost)
 	defer p.reset("the gateway is stopping")
 	ticker := time.NewTicker(shareIdleTimeout / 2)
 	defer ticker.Stop()
@@ -106,6 +111,20 @@ func (v *Views) Open(ctx context.Context, node string, r *catalog.Resource, enco
 		return holding, err
 	case <-ctx.Done():
 		return nil, upstream.Unavailable(ctx.Err())
+	}
+}
+
+// KeepGraph has the graph kept for a while, and so losses reported, although no view
+// may be read. It does what the gateway's grants allow.
+func (v *Views) KeepGraph(ctx context.Context) {
+	pods, err := v.feed(ctx, v.core("pods"), wire.Protobuf)
+	if err != nil {
+		return
+	}
+	volumes, _ := v.feed(ctx, v.core("persistentvolumes"), wire.Protobuf)
+	select {
+	case v.work <- func(p *projection) { _ = p.useGraph(pods, volumes) }:
+	case <-ctx.Done():
 	}
 }
 
