@@ -40,6 +40,7 @@ func TestMain(m *testing.M) {
 	}
 	flag.Parse()
 	ctrllog.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard()) // it would read os.Stderr while package testing sets it
 
 	err := runWithGateway(m)
 	if err == nil {

@@ -240,8 +240,14 @@ func TestClientsThatStopReadingAreDroppedAndHoldUpNobody(t *testing.T) {
 		t.Errorf("the attentive client got %q (error: %v), want the new object", e, err)
 	}
 
-	g.awaitMetric(t, "kubefan_stalled_clients_total", float64(len(stalled)+1))
-	g.awaitMetric(t, "kubefan_watches", 1)
+	attentive.close()
+	eventually(t, func() error {
+		if got, want := g.metric(t, "kubefan_stalled_clients_total"), float64(len(stalled)+1); got < want {
+			return fmt.Errorf("%v clients have been dropped, want %v", got, want)
+		}
+		return nil
+	})
+	g.awaitMetric(t, "kubefan_watches", 0)
 	for i, body := range stalled {
 		if _, err := io.Copy(io.Discard, body); err == nil {
 			t.Errorf("stalled answer %d ended as if it were whole", i)

@@ -77,8 +77,9 @@ type gatheringConn struct {
 	timeout time.Duration
 	stalls  *atomic.Int64
 
-	mu       sync.Mutex    // orders writes, and guards gathered
+	mu       sync.Mutex    // orders writes, and guards the fields below
 	gathered *bytes.Buffer // nil outside gather and flush
+	stalled  bool
 }
 
 // gather returns how much has been gathered so far.
@@ -118,7 +119,8 @@ func (c *gatheringConn) write(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := c.Conn.Write(p)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	if errors.Is(err, os.ErrDeadlineExceeded) && !c.stalled {
+		c.stalled = true
 		c.stalls.Add(1)
 	}
 	return n, err
