@@ -82,9 +82,11 @@ func (c *Client) getTogether(ctx context.Context, operations []v1alpha1.GetOpera
 }
 
 // lacksBulkAPI reports whether err is about the endpoint itself. kube-apiserver
-// authorizes before it routes, so it tells most callers 403 rather than 404.
+// authorizes before it routes, so it tells most callers 403 rather than 404. A
+// read-only server, such as kubefan node, says 405.
 func lacksBulkAPI(err error) bool {
-	return (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) && !strings.HasPrefix(err.Error(), blamePrefix)
+	refused := apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
+	return refused && !strings.HasPrefix(err.Error(), blamePrefix)
 }
 
 func (c *Client) getApart(ctx context.Context, operations []v1alpha1.GetOperation) ([]v1alpha1.Result, error) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
@@ -43,5 +44,24 @@ func TestGetFailsRatherThanReturnPartOfAnAnswer(t *testing.T) {
 				t.Errorf("Get returned %d results and %v, want only an error", len(results), err)
 			}
 		})
+	}
+}
+
+func TestGetUsesOrdinaryRequestsOnAReadOnlyServer(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			w.WriteHeader(http.StatusMethodNotAllowed)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write([]byte(`{"kind":"PodList","apiVersion":"v1","items":[]}`))
+	}))
+	defer server.Close()
+
+	op := v1alpha1.GetOperation{Resource: metav1.GroupVersionResource{Version: "v1", Resource: "pods"}}
+	results, err := newClient(t, &rest.Config{Host: server.URL}).Get(t.Context(), op)
+
+	if err != nil || len(results) != 1 || results[0].Object == nil {
+		t.Errorf("got %v and the error %v, want the list", results, err)
 	}
 }

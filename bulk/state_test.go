@@ -77,3 +77,14 @@ func TestTimeoutDoesNotPassABrokenStateOffAsComplete(t *testing.T) {
 		expect(t, w, "ERROR 410", closed)
 	})
 }
+
+func TestTimeoutOnTheServerDoesNotPassPartOfAStateOffAsComplete(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		w, c := s.watch(newClient(t, s.config()), metav1.ListOptions{TimeoutSeconds: new(int64(10))})
+		c.send("ADDED a 3")
+		expect(t, w, "ADDED a 3")
+		time.Sleep(10 * time.Second)
+		interruptions["ChannelEnded"](c)
+		expect(t, w, "ERROR 410", closed)
+	})
+}

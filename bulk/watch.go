@@ -128,19 +128,24 @@ func (w *watcher) run(ctx context.Context, stream watch.Interface) error {
 			return cause
 		}
 		if cause == nil && w.timedOut() {
-			return nil
+			return w.timeoutError()
 		}
 		if w.position.isLost() {
 			return expired("the watch broke with no resourceVersion to resume from")
 		}
 		klog.FromContext(ctx).V(2).Info("Resuming a watch", "resource", w.op.Resource.Resource, "namespace", w.op.Namespace, "cause", cause)
 		if w.pause(ctx); w.timedOut() {
-			if w.position.phase == inState {
-				return expired("the watch broke before its initial state was complete")
-			}
-			return nil
+			return w.timeoutError()
 		}
 		cause = w.resume(ctx)
+	}
+	return nil
+}
+
+// timeoutError keeps a timeout from passing part of an initial state off as the whole.
+func (w *watcher) timeoutError() error {
+	if w.position.phase == inState {
+		return expired("the watch timed out before its initial state was complete")
 	}
 	return nil
 }

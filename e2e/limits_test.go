@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -107,6 +108,26 @@ func TestBodyThatNeverComesIsGivenUpOn(t *testing.T) {
 		if _ = sender.Close(); response.Body.Close() != nil || response.StatusCode < http.StatusBadRequest {
 			t.Errorf("%s: got status %d, want a refusal", path, response.StatusCode)
 		}
+	}
+}
+
+func TestWatchThatTheUpstreamNeverOpensIsGivenUpOn(t *testing.T) {
+	t.Parallel()
+	between := startInterceptor(t)
+	e := connect(t, startGateway(t, gateway.Options{Upstream: between.upstream}).configFor(cluster.Admin()))
+	between.set(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Query().Has("shardSelector") {
+			<-r.Context().Done()
+		}
+		return r.Context().Err() != nil
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+
+	response, err := e.begin(ctx, watchOf(fixturePods, "shardSelector="))
+
+	if must(t, err); response.Body.Close() != nil || response.StatusCode != http.StatusServiceUnavailable {
+		t.Errorf("got status %d, want 503", response.StatusCode)
 	}
 }
 

@@ -275,3 +275,33 @@ func TestNodesWatchEndsWhenItsLastPodStopsReferringToTheSecret(t *testing.T) {
 	touch(t, kept)
 	ofKept.expect(t, "MODIFIED kept")
 }
+
+func TestNodesWatchEndsAlthoughItsPodWentBeforeTheGraphWasBuilt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	between := startInterceptor(t)
+	g := startGateway(t, gateway.Options{Upstream: between.upstream})
+	s.addSecret(t, "lost")
+	leaving := s.addPod(t, "leaving", "lost")
+	list := listOf(corePath(s.namespace, "secrets"), "fieldSelector=metadata.name=lost")
+	direct := connect(t, s.kubelet(t))
+	awaitStatus(t, direct, list, http.StatusOK)
+	podGone := make(chan struct{})
+	between.set(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/api/v1/pods" {
+			select {
+			case <-podGone:
+			case <-r.Context().Done():
+			}
+		}
+		return false
+	})
+	watching := connect(t, g.configFor(s.kubelet(t))).watch(t, list.with("watch=true"))
+	watching.expect(t, "ADDED lost")
+
+	remove(t, leaving)
+	awaitStatus(t, direct, list, http.StatusForbidden)
+	close(podGone)
+
+	watching.expectRevoked(t)
+}

@@ -11,12 +11,12 @@ import (
 // nodeLossInterval spaces the passes over all leases, since pods go all the time.
 const nodeLossInterval = 250 * time.Millisecond
 
-// A NodeLoss says that no pod on a node refers to an object any longer, so that the
+// A nodeLoss says that no pod on a node refers to an object any longer, so that the
 // Node authorizer may have stopped allowing the node to read it.
-type NodeLoss struct {
-	Node            string
-	Resource        schema.GroupResource
-	Namespace, Name string
+type nodeLoss struct {
+	node            string
+	resource        schema.GroupResource
+	namespace, name string
 }
 
 // nodeLosses are those that are yet to be acted on.
@@ -24,27 +24,41 @@ type nodeLosses struct {
 	added chan struct{} // has room for one
 
 	mu  sync.Mutex // guards set
-	set map[NodeLoss]bool
+	set map[nodeLoss]bool
 }
 
 // Lose has a node's leases on an object reviewed, now and once more shortly after.
 // It does not block.
-func (c *Controller) Lose(loss NodeLoss) {
+func (c *Controller) Lose(node string, resource schema.GroupResource, namespace, name string) {
+	loss := nodeLoss{node, resource, namespace, name}
 	c.nodeLosses.add(loss)
 	time.AfterFunc(authorizerLag, func() { c.nodeLosses.add(loss) })
 }
 
-func (n *nodeLosses) add(loss NodeLoss) {
+// LoseUnless has the leases reviewed that may rest on a reference which is not there.
+func (c *Controller) LoseUnless(refers func(node string, resource schema.GroupResource, namespace, name string) bool) {
+	go c.reviewAll(c.leases.suspect(func(asked check) bool {
+		l := asked.asLoss()
+		return asked.restsOnGraph() && !refers(l.node, l.resource, l.namespace, l.name)
+	}))
+}
+
+func (c check) asLoss() nodeLoss {
+	t := c.common.Value()
+	return nodeLoss{nodeNamed(c.user), schema.GroupResource{Group: t.group, Resource: t.resource}, t.namespace, c.name}
+}
+
+func (n *nodeLosses) add(loss nodeLoss) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.set == nil {
-		n.set = map[NodeLoss]bool{}
+		n.set = map[nodeLoss]bool{}
 	}
 	n.set[loss] = true
 	raise(n.added)
 }
 
-func (n *nodeLosses) take() map[NodeLoss]bool {
+func (n *nodeLosses) take() map[nodeLoss]bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	set := n.set
@@ -60,15 +74,12 @@ func (c *Controller) followNodeLosses(ctx context.Context) {
 		case <-c.nodeLosses.added:
 		}
 		lost := c.nodeLosses.take()
-		go c.reviewAll(c.leases.suspect(func(asked check) bool {
-			t := asked.common.Value()
-			return lost[NodeLoss{nodeNamed(asked.user), schema.GroupResource{Group: t.group, Resource: t.resource}, t.namespace, asked.name}]
-		}))
+		go c.reviewAll(c.leases.suspect(func(asked check) bool { return lost[asked.asLoss()] }))
 		time.Sleep(nodeLossInterval)
 	}
 }
 
-// NodeGrants yields soon after a node has been granted a lease that a NodeLoss could
+// NodeGrants yields soon after a node has been granted a lease that a nodeLoss could
 // take away. Only then is it worth finding such losses.
 func (c *Controller) NodeGrants() <-chan struct{} { return c.nodeGrants }
 

@@ -3,11 +3,11 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"time"
 
 	"github.com/kubefan/kubefan/internal/access"
 	"github.com/kubefan/kubefan/internal/catalog"
@@ -52,9 +52,7 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if g.reads, err = g.newReads(ctx, client); err != nil {
 		return nil, err
 	}
-	g.views = view.New(g.reads.Pool, g.reads.Catalog, func(node string, resource schema.GroupResource, namespace, name string) {
-		g.reads.Access.Lose(access.NodeLoss{Node: node, Resource: resource, Namespace: namespace, Name: name})
-	})
+	g.views = view.New(g.reads.Pool, g.reads.Catalog, g.reads.Access)
 	g.reads.Views = g.views
 	g.server, err = g.host.Bind(ctx, server.Options{
 		Reads:          g.reads,
@@ -125,13 +123,19 @@ func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
 	})
 }
 
-// keepGraphForNodes keeps the graph while nodes hold leases that rest on it.
+// keepGraphForNodes keeps the graph while nodes may hold leases that rest on it, and
+// has it built again soon after a refill.
 func (g *Gateway) keepGraphForNodes(ctx context.Context) {
-	for {
+	var neededUntil time.Time
+	for ticks := time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-g.reads.Access.NodeGrants():
+			neededUntil = time.Now().Add(cmp.Or(g.options.ReauthorizeAfter, serving.DefaultReauthorizeAfter))
+		case <-ticks:
+		}
+		if time.Now().Before(neededUntil) {
 			g.views.KeepGraph(ctx)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"k8s.io/apiserver/pkg/storage"
 
@@ -103,6 +104,9 @@ func (rd *read) ask(query url.Values, header http.Header) *http.Response {
 // askAsIs asks for a get or list just as the caller did.
 func (rd *read) askAsIs() *http.Response { return rd.ask(nil, endToEnd(rd.Header)) }
 
+// watchOpenTimeout is twice what kube-apiserver lets a request wait in its queues.
+const watchOpenTimeout = 30 * time.Second
+
 // send makes a request as the caller of r. Closing the body ends it.
 func (s *Service) send(r *Request, u *url.URL, header http.Header) (*http.Response, error) {
 	identity, err := s.Access.Identity(r.Context(), r.Caller, r.Info)
@@ -111,6 +115,10 @@ func (s *Service) send(r *Request, u *url.URL, header http.Header) (*http.Respon
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	req := &http.Request{Method: r.Method, URL: u, Header: header}
+	if r.IsWatch() {
+		// On a bulk socket the caller cannot give up on a watch that has yet to open.
+		defer time.AfterFunc(watchOpenTimeout, cancel).Stop()
+	}
 	resp, err := s.Upstream.As(identity).RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		cancel()

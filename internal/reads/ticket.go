@@ -50,8 +50,11 @@ func (t *tickets) issue(key ticketKey, sequence uint64) {
 	}
 	issued := t.byKey[key]
 	if issued == nil {
-		issued = &ticket{sequence: sequence}
+		issued = &ticket{}
 		t.byKey[key] = issued
+	}
+	if issued.watches == 0 {
+		issued.sequence = sequence
 	}
 	issued.sequence, issued.issued = min(issued.sequence, sequence), time.Now()
 	issued.watches++

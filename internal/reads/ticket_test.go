@@ -29,6 +29,16 @@ func TestListsThatLookAlikeEachGetOneWatchFromTheEarliest(t *testing.T) {
 	})
 }
 
+func TestListAfterTheLastWatchStartsAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var issued tickets
+		for _, sequence := range []uint64{7, 9} {
+			issued.issue(ticketKey{}, sequence)
+			expectRedeemed(t, &issued, sequence)
+		}
+	})
+}
+
 func TestTicketExpiresAfterItsLatestList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var issued tickets

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/internal/mirror"
@@ -30,8 +31,8 @@ const (
 // Invariant: a share holds the objects that the graph gives its node, as they were
 // at the RV of its source. When an input has a gap, what depends on it is closed.
 type projection struct {
-	wake func()
-	lost LossFunc
+	wake   func()
+	leases Leases
 
 	graph         *nodegraph.Graph // nil if pods is
 	pods, volumes *input           // volumes is nil until a share depends on it
@@ -51,8 +52,8 @@ type nodeShare struct {
 	usedAt time.Time
 }
 
-func newProjection(wake func(), lost LossFunc) *projection {
-	return &projection{wake: wake, lost: lost, sources: map[*upstream.Feed]*source{}}
+func newProjection(wake func(), leases Leases) *projection {
+	return &projection{wake: wake, leases: leases, sources: map[*upstream.Feed]*source{}}
 }
 
 // A shareRequest names a share, and the feeds that were proven fresh for it.
@@ -64,13 +65,29 @@ type shareRequest struct {
 
 // useGraph builds the graph if need be, and keeps it from being idle. volumes may be nil.
 func (p *projection) useGraph(pods, volumes *upstream.Feed) error {
-	if p.usedAt = time.Now(); p.pods == nil {
+	p.usedAt = time.Now()
+	building := p.pods == nil
+	if building {
 		p.graph = nodegraph.New()
 	}
-	if err := p.follow(&p.pods, pods, p.applyPod); err != nil || volumes == nil {
-		return err
+	err := p.follow(&p.pods, pods, p.applyPod)
+	if err == nil && volumes != nil {
+		err = p.follow(&p.volumes, volumes, p.applyVolume)
 	}
-	return p.follow(&p.volumes, volumes, p.applyVolume)
+	if building && p.pods != nil {
+		p.leases.LoseUnless(p.refers)
+	}
+	return err
+}
+
+func (p *projection) refers(node string, resource schema.GroupResource, namespace, name string) bool {
+	wanted := wire.Key(namespace, name)
+	for key := range p.graph.Keys(node, Referenced[resource]) {
+		if key == wanted {
+			return true
+		}
+	}
+	return false
 }
 
 // open returns a share, making it and what it depends on if need be.
@@ -192,7 +209,7 @@ func (p *projection) reportLoss(c nodegraph.Change) {
 	for resource, kind := range Referenced {
 		if kind == c.Ref.Kind {
 			namespace, name := path.Split(c.Ref.Key)
-			p.lost(c.Node, resource, strings.TrimSuffix(namespace, "/"), name)
+			p.leases.Lose(c.Node, resource, strings.TrimSuffix(namespace, "/"), name)
 		}
 	}
 }

@@ -44,7 +44,7 @@ type fixture struct {
 }
 
 func newFixture() *fixture {
-	return &fixture{newProjection(func() {}, func(string, schema.GroupResource, string, string) {}), shareRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
+	return &fixture{newProjection(func() {}, noLeases{}), shareRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
 }
 
 func (f *fixture) write(t *testing.T, to *upstream.Feed, change watch.EventType, object runtime.Object) {
@@ -203,3 +203,8 @@ func TestReplacingAShareReportsOnlyTheDifference(t *testing.T) {
 
 	f.expect(t, s, "DELETED gone 3", "MODIFIED changed 5", "ADDED new 7")
 }
+
+type noLeases struct{}
+
+func (noLeases) Lose(string, schema.GroupResource, string, string)                  {}
+func (noLeases) LoseUnless(func(string, schema.GroupResource, string, string) bool) {}

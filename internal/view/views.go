@@ -25,18 +25,24 @@ const CauseNotMirrored metav1.CauseType = "NotMirrored"
 type Views struct {
 	pool    *upstream.Pool
 	catalog *catalog.Catalog
-	lost    LossFunc
+	leases  Leases
 	// Only Run touches the projection. Others send it work.
 	work  chan func(*projection)
 	woken chan struct{}
 }
 
-// A LossFunc is told when nothing on a node refers to an object any longer. It must not block.
-type LossFunc func(node string, resource schema.GroupResource, namespace, name string)
+// Leases are the permissions that may rest on the graph. Their methods must not block.
+type Leases interface {
+	// Lose says that nothing on a node refers to an object any longer.
+	Lose(node string, resource schema.GroupResource, namespace, name string)
+	// LoseUnless says that the graph has been built anew, and so has missed losses.
+	// refers may be used until it returns.
+	LoseUnless(refers func(node string, resource schema.GroupResource, namespace, name string) bool)
+}
 
 // New returns views of the pool's mirrors. They must Run to be read.
-func New(pool *upstream.Pool, resources *catalog.Catalog, lost LossFunc) *Views {
-	return &Views{pool: pool, catalog: resources, lost: lost, work: make(chan func(*projection)), woken: make(chan struct{}, 1)}
+func New(pool *upstream.Pool, resources *catalog.Catalog, leases Leases) *Views {
+	return &Views{pool: pool, catalog: resources, leases: leases, work: make(chan func(*projection)), woken: make(chan struct{}, 1)}
 }
 
 // Run keeps the graph and the shares current until ctx ends.
@@ -46,7 +52,7 @@ func (v *Views) Run(ctx context.Context) {
 		case v.woken <- struct{}{}:
 		default:
 		}
-	}, v.lost)
+	}, v.leases)
 	defer p.reset("the gateway is stopping")
 	ticker := time.NewTicker(shareIdleTimeout / 2)
 	defer ticker.Stop()
