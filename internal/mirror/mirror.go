@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -49,8 +50,9 @@ func New(schema *selector.Schema, rv uint64, objects []*wire.Object) *Mirror {
 		journal:     journal{floor: rv, floorAt: time.Now(), limit: DefaultJournalSize},
 		subscribers: subscribers{buckets: map[bucket]map[*Subscription]struct{}{}},
 	}
-	for _, o := range objects {
-		m.store.put(o.Key, o)
+	// In key order they would leave every node of the trees half empty.
+	for _, i := range rand.Perm(len(objects)) {
+		m.store.put(objects[i].Key, objects[i])
 	}
 	return m
 }

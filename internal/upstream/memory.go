@@ -49,7 +49,7 @@ func (f *Feed) isTooLarge() bool {
 }
 
 // shareJournalMemory gives half of it out evenly and half by size. A journal takes
-// no more than a tenth of its mirror, or the default if that is more.
+// no more than a twentieth of its mirror, or the default if that is more.
 func (p *Pool) shareJournalMemory() {
 	feeds := p.feeds()
 	half, stored := float64(p.journalMemory())/2, float64(max(p.stored.Load(), 1))
@@ -57,7 +57,7 @@ func (p *Pool) shareJournalMemory() {
 		if f.isFilled() {
 			size := f.size.Load()
 			share := int64(half/float64(len(feeds)) + half*min(float64(size)/stored, 1))
-			f.Mirror.Trim(min(share, max(size/10, mirror.DefaultJournalSize)))
+			f.Mirror.Trim(min(share, max(size/20, mirror.DefaultJournalSize)))
 		}
 	}
 }

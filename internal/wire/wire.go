@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unique"
 	"unsafe"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,6 +47,14 @@ func Key(namespace, name string) string {
 func newObject(raw []byte, rv string, attributes selector.Attributes) (*Object, error) {
 	o := &Object{Attributes: attributes, Key: Key(attributes.Namespace, attributes.Name), Raw: raw}
 	o.Namespace, o.Name = o.Key[:len(o.Namespace)], o.Key[len(o.Key)-len(o.Name):]
+	// Keys recur in most objects, and so do the values of fields.
+	o.Labels = slices.Clone(o.Labels) // without the room that appending left
+	for i := range o.Labels {
+		o.Labels[i].Key = unique.Make(o.Labels[i].Key).Value()
+	}
+	for i := range o.Fields {
+		o.Fields[i] = unique.Make(o.Fields[i]).Value()
+	}
 	var err error
 	if o.RV, err = strconv.ParseUint(rv, 10, 64); err != nil {
 		return nil, fmt.Errorf("object %q has the resourceVersion %q, which is not a number", o.Key, rv)
