@@ -8,7 +8,7 @@ COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN --mount=type=cache,target=/root/.cache/go-build \
     GOOS=$TARGETOS GOARCH=$TARGETARCH CGO_ENABLED=0 go build -trimpath \
-    -ldflags "-s -w -X github.com/kubefan/kubefan/internal/buildinfo.release=$VERSION" -o /kubefan ./cmd/kubefan
+    -ldflags "-s -w -X github.com/kubefan/kubefan/internal/kube/buildinfo.release=$VERSION" -o /kubefan ./cmd/kubefan
 
 FROM scratch
 # For an upstream or an audit webhook whose certificate is from a public authority.

@@ -3,7 +3,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 HELM_VERSION := v4.3.3
 HELM := bin/helm-$(HELM_VERSION)/helm
 
-# Narrows test and lint, as in: make test PACKAGES=./internal/mirror
+# Narrows test and lint, as in: make test PACKAGES=./internal/serve/mirror
 PACKAGES ?= ./...
 
 FUZZTIME ?= 200000x
@@ -15,7 +15,7 @@ SEED ?= 0
 # What dist builds, and the version that it and build stamp.
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --match 'v*' --always --dirty 2>/dev/null)
-STAMP = -X github.com/kubefan/kubefan/internal/buildinfo.release=$(VERSION)
+STAMP = -X github.com/kubefan/kubefan/internal/kube/buildinfo.release=$(VERSION)
 
 .DEFAULT_GOAL := help
 
@@ -67,7 +67,7 @@ soak: control-plane ## Inject random faults for half an hour, or as in: make soa
 
 .PHONY: fuzz
 fuzz: ## Run each fuzz target for a while, or as in: make fuzz FUZZTIME=10m
-	@for package in ./internal/wire ./internal/bulkwire; do \
+	@for package in ./internal/serve/wire ./internal/bulk/frames; do \
 		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
 			echo "$$package $$target"; \
 			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x $$package || exit 1; \

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/kubefan/kubefan/internal/access"
+	"github.com/kubefan/kubefan/internal/serve/access"
 )
 
 // viewAgents starts an agent on every node at once. Each is a pod with its own

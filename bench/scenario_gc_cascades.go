@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/kubefan/kubefan/internal/catalog"
+	"github.com/kubefan/kubefan/internal/kube/catalog"
 )
 
 // cascadeFromNewCRD times a definition's creation, that of an owner, a child and a

@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubefan/kubefan/internal/nodegraph"
-	"github.com/kubefan/kubefan/internal/wire"
+	"github.com/kubefan/kubefan/internal/serve/nodegraph"
+	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
 const (

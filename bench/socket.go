@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulkwire"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
 )
 
 // Field numbers in bulk.proto.
@@ -60,7 +60,7 @@ func (s *server) openSocket(ctx context.Context, token string) (*socket, error) 
 func (s *socket) watch(version uint64, selections ...selection) error {
 	var frame []byte
 	for i, of := range selections {
-		frame = bulkwire.Protobuf.AppendRequest(frame, &v1alpha1.Request{ID: int64(i + 1), Watch: &v1alpha1.Watch{Selector: v1alpha1.GetOperation{
+		frame = frames.Protobuf.AppendRequest(frame, &v1alpha1.Request{ID: int64(i + 1), Watch: &v1alpha1.Watch{Selector: v1alpha1.GetOperation{
 			Resource:  metav1.GroupVersionResource{Version: "v1", Resource: "pods"},
 			Namespace: podNamespace,
 			Options: metav1.ListOptions{

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/bulkclient"
+	"github.com/kubefan/kubefan/internal/bulk/bulkclient"
 )
 
 var errClosed = errors.New("the bulk client is closed")

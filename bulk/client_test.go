@@ -16,7 +16,8 @@ import (
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/bulk"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // onEveryServer runs a test on the gateway, and on kube-apiserver as a caller to
@@ -160,7 +161,7 @@ func TestWatchesShareASocketAndMissNothingAcrossDisconnects(t *testing.T) {
 
 func TestWatchOutlivesItsGateway(t *testing.T) {
 	t.Parallel()
-	n, options := newNamespace(t), gateway.Options{CertDir: t.TempDir()}
+	n, options := newNamespace(t), gateway.Options{Options: host.Options{CertDir: t.TempDir()}}
 	first, stop, err := startGateway(options)
 	must(t, err)
 	w := followed(t, newClient(t, pointedAt(first, cluster.Admin())), n, "a")

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulkwire"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
 )
 
 // A script is a server in memory whose every message the test chooses. It is for
@@ -129,7 +129,7 @@ func (s *script) serveSocket(w http.ResponseWriter, r *http.Request) {
 		if err != nil {
 			return
 		}
-		for request, err := range bulkwire.Protobuf.Requests(frame) {
+		for request, err := range frames.Protobuf.Requests(frame) {
 			switch {
 			case err != nil:
 				s.t.Errorf("the client sent a malformed request: %v", err)
@@ -163,7 +163,7 @@ type scriptedSocket struct {
 
 // send ignores a socket that has closed, as a test sees that from the client's side.
 func (s *scriptedSocket) send(m v1alpha1.Message) {
-	_ = s.Write(context.Background(), websocket.MessageBinary, bulkwire.Protobuf.AppendMessage(nil, &m))
+	_ = s.Write(context.Background(), websocket.MessageBinary, frames.Protobuf.AppendMessage(nil, &m))
 }
 
 func (s *scriptedSocket) cut() { _ = s.CloseNow() }

@@ -18,8 +18,9 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/kubefan/kubefan/internal/gateway"
 	"github.com/kubefan/kubefan/internal/sandbox"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // patience bounds every wait in real time. Only a hang exceeds it, not a busy machine.
@@ -74,7 +75,7 @@ func runWithGateway(m *testing.M) (err error) {
 	}
 
 	var stop func() error
-	if shared, stop, err = startGateway(gateway.Options{CertDir: dir}); err != nil {
+	if shared, stop, err = startGateway(gateway.Options{Options: host.Options{CertDir: dir}}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, stop()) }()

@@ -4,7 +4,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
-	"github.com/kubefan/kubefan/internal/bulkclient"
+	"github.com/kubefan/kubefan/internal/bulk/bulkclient"
 )
 
 // Multiplex returns a copy of config whose watches share a socket, across all the

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubefan/kubefan/internal/bulkclient"
+	"github.com/kubefan/kubefan/internal/bulk/bulkclient"
 )
 
 // catchUpTimeout ends the wait for more of a state that has shrunk, on a server that

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/kubefan/kubefan/internal/informers"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 var _ crcache.NewCacheFunc = New

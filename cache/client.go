@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubefan/kubefan/internal/informers"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 var _ client.NewClientFunc = NewClient

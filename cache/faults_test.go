@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubefan/kubefan/cache"
-	"github.com/kubefan/kubefan/internal/informers"
-	"github.com/kubefan/kubefan/internal/selector"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 func TestFailedListOfANewFilterDeletesNothing(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubefan/kubefan/internal/selector"
+	"github.com/kubefan/kubefan/internal/kube/selector"
 )
 
 // A Filter says which objects of a kind to watch. The server applies it, unless a wider

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubefan/kubefan/internal/informers"
-	"github.com/kubefan/kubefan/internal/selector"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // OnlyWatched has a Get return NotFound for an object that the scope's watches do not select,

@@ -9,7 +9,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubefan/kubefan/internal/informers"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // IndexField lets the view's Lists match a field. As in controller-runtime, it has the

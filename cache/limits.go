@@ -14,8 +14,8 @@ import (
 	crcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/kubefan/kubefan/internal/informers"
-	"github.com/kubefan/kubefan/internal/selector"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // defaultSyncPeriod is controller-runtime's.

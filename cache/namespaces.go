@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
-	"github.com/kubefan/kubefan/internal/informers"
-	"github.com/kubefan/kubefan/internal/selector"
-	"github.com/kubefan/kubefan/internal/wakeup"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // namespaces are those of a view. nil stands for all. A set never changes once it is in a view.

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/kubefan/kubefan/cache"
-	"github.com/kubefan/kubefan/internal/informers"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 func withOptions(change func(*crcache.Options)) setup {

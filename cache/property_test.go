@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubefan/kubefan/cache"
-	"github.com/kubefan/kubefan/internal/property"
+	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
 var steps = flag.Int("steps", 25, "the steps of each case of TestEachScopeEqualsALiveList")

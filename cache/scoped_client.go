@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/kubefan/kubefan/internal/wakeup"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
 // A scopedClient reads from a scope, and writes through its manager's client.

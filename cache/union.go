@@ -3,7 +3,7 @@ package cache
 import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/kubefan/kubefan/internal/informers"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // union returns the selection of all the watches that serve a reader. It opens no informer,

@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/kubefan/kubefan/internal/informers"
-	"github.com/kubefan/kubefan/internal/wakeup"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // A view is a controller-runtime Cache: the manager's own, which is the root, or a scope's.

@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/kubefan/kubefan/internal/informers"
-	"github.com/kubefan/kubefan/internal/selector"
-	"github.com/kubefan/kubefan/internal/wakeup"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // A Watch holds the objects of one kind that its filter selects in its scope's namespaces.

@@ -19,7 +19,8 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/ktesting"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestReadsAreAuditedAndNoLogHoldsASecret(t *testing.T) {
@@ -28,7 +29,7 @@ func TestReadsAreAuditedAndNoLogHoldsASecret(t *testing.T) {
 	options.PolicyFile, options.LogOptions.Path = filepath.Join(t.TempDir(), "policy.yaml"), filepath.Join(t.TempDir(), "audit.log")
 	must(t, os.WriteFile(options.PolicyFile, []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: RequestResponse\n"), 0o600))
 	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)))
-	g, err := launchGateway(klog.NewContext(context.Background(), logger), gateway.Options{Upstream: cluster.Admin(), CertDir: t.TempDir(), Audit: options})
+	g, err := launchGateway(klog.NewContext(context.Background(), logger), gateway.Options{Options: host.Options{Upstream: cluster.Admin(), CertDir: t.TempDir(), Audit: options}})
 	must(t, err)
 	t.Cleanup(func() { must(t, g.stop()) })
 

@@ -22,8 +22,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulkwire"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestBulkRoutesNeedOnlyAnAuthenticatedCaller(t *testing.T) {
@@ -32,7 +33,7 @@ func TestBulkRoutesNeedOnlyAnAuthenticatedCaller(t *testing.T) {
 	certificate, _ := newCertificateUser(t)
 	for _, caller := range []*rest.Config{account, certificate} {
 		connect(t, shared.configFor(caller)).do(t, bulkGetWith()).results(t, 0)
-		shared.socket(t, caller, bulkwire.JSON)
+		shared.socket(t, caller, frames.JSON)
 	}
 
 	stranger := cluster.Anonymous()
@@ -50,7 +51,7 @@ func TestBulkWatchNeedsASubprotocol(t *testing.T) {
 	dialBulk(t, caller, nil, "v2.bulk.k8s.io").expectRefusal(t, http.StatusBadRequest, v1alpha1.ProtobufProtocol)
 	connect(t, caller).do(t, watchOf(v1alpha1.Path)).expectRefusal(t, http.StatusBadRequest, "WebSocket")
 
-	if s := dialBulk(t, caller, nil, "v2.bulk.k8s.io", v1alpha1.ProtobufProtocol, v1alpha1.JSONProtocol); s.protocol != bulkwire.Protobuf {
+	if s := dialBulk(t, caller, nil, "v2.bulk.k8s.io", v1alpha1.ProtobufProtocol, v1alpha1.JSONProtocol); s.protocol != frames.Protobuf {
 		t.Errorf("got %s, want the first subprotocol that the server knows", s.header.Values("Sec-WebSocket-Protocol"))
 	}
 }
@@ -80,7 +81,7 @@ func TestTokenInASubprotocolIsNeverEchoed(t *testing.T) {
 
 func TestEachChannelIsAuthorizedAndRevokedByItself(t *testing.T) {
 	t.Parallel()
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		r, other := newTenant(t), newTenant(t)
 		grant(t, other.namespace, r.subject, allow("watch", "configmaps", "a"))
 		s, direct := shared.socket(t, r.config, protocol), connect(t, r.config)
@@ -111,15 +112,15 @@ func TestSocketClosesWith4401WhenItsCredentialExpires(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	g := startBulkGateway(t, gateway.Options{Upstream: between.upstream, Warm: []string{"configmaps", "configmaps/json"}})
+	g := startBulkGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}, Warm: []string{"configmaps", "configmaps/json"}})
 	// The cluster issues no token for less than ten minutes.
 	between.set(answerTokenReviews(authenticationv1.TokenReviewStatus{Authenticated: true, User: authenticationv1.UserInfo{Username: r.subject.Name}}))
 	expiry := time.Now().Add(6 * time.Second).Truncate(time.Second)
 	encode := base64.RawURLEncoding.EncodeToString
 	r.config.BearerToken = encode([]byte(`{"alg":"RS256"}`)) + "." + encode(fmt.Appendf(nil, `{"exp":%d}`, expiry.Unix())) + ".c2ln"
-	idle := g.socket(t, r.config, bulkwire.JSON)
+	idle := g.socket(t, r.config, frames.JSON)
 	channels := map[*bulkSocket]bulkChannel{}
-	for _, protocol := range []bulkwire.Protocol{bulkwire.JSON, bulkwire.Protobuf} {
+	for _, protocol := range []frames.Protocol{frames.JSON, frames.Protobuf} {
 		s := g.socket(t, r.config, protocol)
 		channels[s] = s.open(t, streamingListOf(r.path, anyVersion))
 	}
@@ -141,8 +142,8 @@ func TestUnreviewedOperationGets503AndInvalidTokenEndsAChannelWith401(t *testing
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	g := startBulkGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease})
-	s := g.socket(t, r.config, bulkwire.JSON)
+	g := startBulkGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease}})
+	s := g.socket(t, r.config, frames.JSON)
 	c := s.open(t, watchOf(r.path))
 	c.expect(t, "ADDED a")
 
@@ -204,7 +205,7 @@ func TestEachOperationIsAuditedAsItsPlainRequest(t *testing.T) {
 	options := genericoptions.NewAuditOptions()
 	options.PolicyFile, options.LogOptions.Path = filepath.Join(t.TempDir(), "policy.yaml"), filepath.Join(t.TempDir(), "audit.log")
 	must(t, os.WriteFile(options.PolicyFile, []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n"), 0o600))
-	g := startBulkGateway(t, gateway.Options{Audit: options})
+	g := startBulkGateway(t, gateway.Options{Options: host.Options{Audit: options}})
 	r := newTenant(t)
 	grant(t, r.namespace, r.subject, allow("get", "configmaps"))
 	e, secrets := connect(t, g.configFor(r.config)), corePath(r.namespace, "secrets")

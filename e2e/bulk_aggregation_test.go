@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulkwire"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
 )
 
 // aggregate makes a server on loopback an APIService until the test ends, and waits
@@ -139,7 +139,7 @@ func TestBulkReadsOfAnAggregatedResourceAreForwardedAsTheCaller(t *testing.T) {
 	shared.pair(t, caller).sameInBulk(t, append(slices.Repeat([]request{getOf(gadgets + "/a")}, 16), listOf(gadgets, anyVersion))...)
 
 	var revoked []func()
-	for _, protocol := range []bulkwire.Protocol{bulkwire.JSON, bulkwire.Protobuf} {
+	for _, protocol := range []frames.Protocol{frames.JSON, frames.Protobuf} {
 		s := shared.socket(t, caller, protocol)
 		open := func() (bulkChannel, *gadgetWatch) {
 			c, upstream := s.open(t, watchOf(gadgets, version("6"), "labelSelector=tier")), <-server.watches

@@ -12,7 +12,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 const (
@@ -159,7 +160,7 @@ func (e *endpoint) expectBulkListedOnce(t testing.TB) {
 }
 
 func TestChainedGatewayListsTheBulkAPIOnce(t *testing.T) {
-	outer := startBulkGateway(t, gateway.Options{Upstream: shared.configFor(cluster.Admin())})
+	outer := startBulkGateway(t, gateway.Options{Options: host.Options{Upstream: shared.configFor(cluster.Admin())}})
 	e := connect(t, outer.configFor(cluster.Admin()))
 	e.expectBulkListedOnce(t)
 	awaitNotModified(t, e, getOf("/apis").withHeader("Accept", aggregatedDiscovery))

@@ -10,7 +10,8 @@ import (
 	"testing"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // manyOperations on one resource are answered from its mirror.
@@ -149,7 +150,7 @@ func TestBulkGetTakesThousandsOfOperationsUpToItsLimits(t *testing.T) {
 func TestLargeConsistentBulkGetSharesOneProofForEachResource(t *testing.T) {
 	t.Parallel()
 	namespace := newNamespace(t)
-	g := startBulkGateway(t, gateway.Options{Upstream: adminOf(startRelay(t, relayHooks{rewrite: lagBehind(namespace)}).server)})
+	g := startBulkGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(startRelay(t, relayHooks{rewrite: lagBehind(namespace)}).server)}})
 	p := g.pair(t, cluster.Admin())
 	const apiVersion = "fixtures.example.com/v1"
 	collections := []collection{
@@ -192,7 +193,7 @@ func TestLargeConsistentBulkGetSharesOneProofForEachResource(t *testing.T) {
 func TestBulkGetStreamsAndBreaksOffIfItCannotFinish(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
-	g := startBulkGateway(t, gateway.Options{Upstream: between.upstream, MaxListsPerCaller: 1, Warm: []string{"pods/json"}})
+	g := startBulkGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, MaxListsPerCaller: 1}, Warm: []string{"pods/json"}})
 	e := connect(t, g.configFor(cluster.Admin()))
 	last := getOf(fixtureSecrets + "/a")
 	held, release := context.WithTimeout(t.Context(), patience)

@@ -23,8 +23,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulkwire"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
 )
 
 // startBulkGateway is startGateway with the shared gateway's certificate, since
@@ -103,8 +103,8 @@ func (p pair) sameInBulk(t testing.TB, plain ...request) {
 }
 
 // eachProtocol runs a parallel subtest for each subprotocol.
-func eachProtocol(t *testing.T, test func(*testing.T, bulkwire.Protocol)) {
-	for _, protocol := range []bulkwire.Protocol{bulkwire.JSON, bulkwire.Protobuf} {
+func eachProtocol(t *testing.T, test func(*testing.T, frames.Protocol)) {
+	for _, protocol := range []frames.Protocol{frames.JSON, frames.Protobuf} {
 		t.Run(protocol.Name(), func(t *testing.T) {
 			t.Parallel()
 			test(t, protocol)
@@ -118,7 +118,7 @@ type bulkSocket struct {
 	// answer is that to the handshake. If that was refused there is nothing else.
 	answer
 	conn     *websocket.Conn
-	protocol bulkwire.Protocol
+	protocol frames.Protocol
 
 	lastID    int64
 	responses map[int64][]*v1alpha1.Response // not yet taken, by request
@@ -149,13 +149,13 @@ func dialBulk(t testing.TB, caller *rest.Config, header http.Header, offered ...
 	return &bulkSocket{
 		answer:    answer{status: response.StatusCode, header: response.Header},
 		conn:      conn,
-		protocol:  bulkwire.Named(conn.Subprotocol()),
+		protocol:  frames.Named(conn.Subprotocol()),
 		responses: map[int64][]*v1alpha1.Response{},
 		channels:  map[int64]*socketChannel{},
 	}
 }
 
-func (g *runningGateway) socket(t testing.TB, caller *rest.Config, protocol bulkwire.Protocol) *bulkSocket {
+func (g *runningGateway) socket(t testing.TB, caller *rest.Config, protocol frames.Protocol) *bulkSocket {
 	t.Helper()
 	s := dialBulk(t, g.configFor(caller), nil, protocol.Name())
 	s.expectStatus(t, http.StatusSwitchingProtocols)

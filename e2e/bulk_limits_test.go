@@ -9,8 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulkwire"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // openMany opens one watch on many channels, with many requests to a frame if the protocol allows.
@@ -44,7 +45,7 @@ func (s *bulkSocket) openMany(t testing.TB, r request, count int) (channels []bu
 func TestSocketCarriesTwentyThousandChannelsWithNoGoroutineForEach(t *testing.T) {
 	const limit = 20_000
 	r := newTenant(t)
-	s, byName := shared.socket(t, r.config, bulkwire.Protobuf), getOf(legacy(r.path)+"/b", anyVersion)
+	s, byName := shared.socket(t, r.config, frames.Protobuf), getOf(legacy(r.path)+"/b", anyVersion)
 	before, subscriptions := runtime.NumGoroutine(), shared.metric(t, "kubefan_mirror_subscriptions")
 
 	channels := s.openMany(t, byName, limit)
@@ -67,8 +68,8 @@ func TestSocketCarriesTwentyThousandChannelsWithNoGoroutineForEach(t *testing.T)
 
 func TestSocketAndEachChannelCountAsOneWatch(t *testing.T) {
 	t.Parallel()
-	g := startBulkGateway(t, gateway.Options{MaxWatchesPerCaller: 100})
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	g := startBulkGateway(t, gateway.Options{Options: host.Options{MaxWatchesPerCaller: 100}})
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		r := newTenant(t)
 		s, plain := g.socket(t, r.config, protocol), watchOf(r.path, anyVersion)
 		s.expectRefused(t, s.ask(t, watchOf(fixtureSecrets)), http.StatusForbidden, "secrets")
@@ -87,8 +88,8 @@ func TestSocketThatIsNotReadIsDropped(t *testing.T) {
 	t.Parallel()
 	const channels = 48 // of one blob each: more than the buffers on the way can hold
 	path, _ := newBlobs(t, 1)
-	g := startBulkGateway(t, gateway.Options{StallTimeout: time.Second})
-	s := g.socket(t, cluster.Admin(), bulkwire.Protobuf)
+	g := startBulkGateway(t, gateway.Options{Options: host.Options{StallTimeout: time.Second}})
+	s := g.socket(t, cluster.Admin(), frames.Protobuf)
 	operation := operationOf(t, watchOf(path, anyVersion))
 	var frame []byte
 	for id := range int64(channels) {

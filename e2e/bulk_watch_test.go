@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulkwire"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
 )
 
 func TestChannelIsTheStandardWatch(t *testing.T) {
@@ -34,7 +34,7 @@ func TestChannelIsTheStandardWatch(t *testing.T) {
 			{getOf(legacy(c.path)+"/b", anyVersion), []string{"ADDED b"}, []string{"DELETED b"}},
 		}
 		var open []streamPair
-		for _, protocol := range []bulkwire.Protocol{bulkwire.JSON, bulkwire.Protobuf} {
+		for _, protocol := range []frames.Protocol{frames.JSON, frames.Protobuf} {
 			s := shared.socket(t, cluster.Admin(), protocol)
 			for _, tc := range cases {
 				w := s.beside(t, p.direct, tc.request)
@@ -57,7 +57,7 @@ func TestInitialStateOfAChannelEndsWithABookmarkIfItAllowsThem(t *testing.T) {
 	t.Parallel()
 	r := newTenant(t)
 	asAdmin(t).settle(t, r.path, create(t, configMap(r.namespace, "b")).ResourceVersion)
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		s := shared.socket(t, r.config, protocol)
 		for _, plain := range []request{watchOf(r.path), watchOf(r.path, anyVersion), getOf(legacy(r.path) + "/b"), watchOf(r.path).in(metadataJSON)} {
 			state := s.open(t, plain.with(withBookmarks)).state(t)
@@ -70,7 +70,7 @@ func TestInitialStateOfAChannelEndsWithABookmarkIfItAllowsThem(t *testing.T) {
 
 func TestAcceptChoosesTheFormOfAChannel(t *testing.T) {
 	t.Parallel()
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		s := shared.socket(t, cluster.Admin(), protocol)
 		pod := getOf(legacy(fixturePods)+"/a", anyVersion)
 		for _, c := range []struct {
@@ -101,7 +101,7 @@ func TestAcceptChoosesTheFormOfAChannel(t *testing.T) {
 
 func TestNothingFollowsACloseAndNumbersAreNotReused(t *testing.T) {
 	t.Parallel()
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		r := newTenant(t)
 		s := shared.socket(t, r.config, protocol)
 		first := s.open(t, watchOf(r.path))
@@ -123,7 +123,7 @@ func TestNothingFollowsACloseAndNumbersAreNotReused(t *testing.T) {
 
 func TestChannelThatEndsSaysWhyAndLeavesTheOthers(t *testing.T) {
 	t.Parallel()
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		r := newTenant(t)
 		s := shared.socket(t, cluster.Admin(), protocol)
 		lasting, short := s.open(t, watchOf(r.path)), s.open(t, watchOf(r.path, "timeoutSeconds=1"))
@@ -141,7 +141,7 @@ func TestChannelThatEndsSaysWhyAndLeavesTheOthers(t *testing.T) {
 
 func TestBadInputIsRefusedByNameAndOpenChannelsGoOn(t *testing.T) {
 	t.Parallel()
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		namespace := newNamespace(t)
 		s, binary := shared.socket(t, cluster.Admin(), protocol), protocol.Binary()
 		open := s.open(t, watchOf(corePath(namespace, "configmaps")))
@@ -194,7 +194,7 @@ func TestChannelsTakeTurns(t *testing.T) {
 	}
 	p.settle(t, c.path, c.add(t, "z"))
 
-	eachProtocol(t, func(t *testing.T, protocol bulkwire.Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol frames.Protocol) {
 		// Whether two states overlap is a matter of timing. With no turns they never
 		// would, since each is ready as a whole.
 		s := shared.socket(t, cluster.Admin(), protocol)
@@ -221,7 +221,7 @@ func TestShutdownEndsEachChannelAfterABookmarkAndThenTheSocket(t *testing.T) {
 	g := startBulkGateway(t, gateway.Options{})
 	var sockets []*bulkSocket
 	var bookmarked, plain []bulkChannel
-	for _, protocol := range []bulkwire.Protocol{bulkwire.JSON, bulkwire.Protobuf} {
+	for _, protocol := range []frames.Protocol{frames.JSON, frames.Protobuf} {
 		s := g.socket(t, r.config, protocol)
 		with, without := s.open(t, streamingListOf(r.path)), s.open(t, watchOf(r.path))
 		with.expect(t, "ADDED a", endOfState)

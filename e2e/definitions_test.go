@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
 )
 
 // A definition is a CRD of a cluster-scoped resource whose objects have a color and a size.

@@ -11,7 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // startGatewayThatCannotImpersonate returns a gateway that mirrors config maps
@@ -19,8 +20,8 @@ import (
 func startGatewayThatCannotImpersonate(t *testing.T) *runningGateway {
 	t.Helper()
 	return startGateway(t, gateway.Options{
-		Upstream: gatewayIdentity(t, allow("list,watch", "configmaps")),
-		Warm:     []string{"configmaps", "configmaps/json"},
+		Options: host.Options{Upstream: gatewayIdentity(t, allow("list,watch", "configmaps"))},
+		Warm:    []string{"configmaps", "configmaps/json"},
 	})
 }
 
@@ -40,7 +41,7 @@ func lagBehind(namespace string) func(*http.Request, []byte) []byte {
 func startLaggingGateway(t *testing.T, namespace string) *runningGateway {
 	t.Helper()
 	relay := startRelay(t, relayHooks{rewrite: lagBehind(namespace)})
-	return startGateway(t, gateway.Options{Upstream: adminOf(relay.server), Warm: []string{"configmaps/json"}})
+	return startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}, Warm: []string{"configmaps/json"}})
 }
 
 // expectReadsToSeeWrites checks each kind of consistent read straight after a write.
@@ -87,7 +88,7 @@ func TestCallerWhoCannotBeForwardedWaitsForTheProof(t *testing.T) {
 	identity := adminOf(relay.server)
 	identity.BearerToken = gatewayIdentity(t, allow("list,watch", "configmaps")).BearerToken
 
-	g := startGateway(t, gateway.Options{Upstream: identity, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}, Warm: []string{"configmaps/json"}})
 
 	expectReadsToSeeWrites(t, g.pair(t, caller), namespace, fromMirror)
 }
@@ -98,21 +99,21 @@ func TestChainedGatewaySeesEveryFinishedWrite(t *testing.T) {
 	t.Run("a lone reader", func(t *testing.T) {
 		t.Parallel()
 		namespace := newNamespace(t)
-		outer := startGateway(t, gateway.Options{Upstream: startLaggingGateway(t, namespace).configFor(cluster.Admin())})
+		outer := startGateway(t, gateway.Options{Options: host.Options{Upstream: startLaggingGateway(t, namespace).configFor(cluster.Admin())}})
 		expectReadsToSeeWrites(t, outer.pair(t, cluster.Admin()), namespace, fromEither)
 	})
 	t.Run("a reader who needs a proof from both gateways", func(t *testing.T) {
 		t.Parallel()
 		namespace := newNamespace(t)
 		identity := startLaggingGateway(t, namespace).configFor(gatewayIdentity(t, allow("list,watch", "configmaps")))
-		outer := startGateway(t, gateway.Options{Upstream: identity})
+		outer := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}})
 		expectReadsToSeeWrites(t, outer.pair(t, certificate), namespace, fromMirror)
 	})
 }
 
 func TestChainedGatewayGivesTheSameAnswers(t *testing.T) {
 	t.Parallel()
-	p := startGateway(t, gateway.Options{Upstream: shared.configFor(cluster.Admin())}).pair(t, cluster.Admin())
+	p := startGateway(t, gateway.Options{Options: host.Options{Upstream: shared.configFor(cluster.Admin())}}).pair(t, cluster.Admin())
 	eachCollection(t, p, func(t *testing.T, c collection) {
 		expectLiveAndReplayed(t, p, watchOf(c.path, version(c.start)), currentForms, map[string][]string{
 			"labelSelector=": {"ADDED a", "ADDED b", "DELETED a"},
@@ -149,7 +150,7 @@ func TestStormOfConsistentReadersSharesOneProof(t *testing.T) {
 			}
 		},
 	})
-	g := startGateway(t, gateway.Options{Upstream: adminOf(relay.server), Warm: []string{"podtemplates/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}, Warm: []string{"podtemplates/json"}})
 	p := g.pair(t, cluster.Admin())
 	p.same(t, listOf(path, anyVersion), fromMirror).body.expectNames(t)
 	before := relay.watchesOf(mirrored).started

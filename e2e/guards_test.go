@@ -14,7 +14,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 var fixtureSecrets = corePath(fixtures, "secrets")
@@ -29,7 +30,7 @@ func eachMightyGateway(t *testing.T, test func(*testing.T, *runningGateway)) {
 	t.Run("gateway with a certificate", func(t *testing.T) {
 		t.Parallel()
 		identity, _ := newCertificateUser(t, user.SystemPrivilegedGroup)
-		test(t, startGateway(t, gateway.Options{Upstream: identity, Warm: []string{"secrets/json"}}))
+		test(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}, Warm: []string{"secrets/json"}}))
 	})
 }
 
@@ -96,7 +97,7 @@ func TestTokenThatTheReviewDoesNotAuthenticateIsRefused(t *testing.T) {
 	between := startInterceptor(t)
 	caller := cluster.Anonymous()
 	caller.BearerToken = "unknown"
-	e := connect(t, startGateway(t, gateway.Options{Upstream: between.upstream, Warm: []string{"secrets/json"}}).configFor(caller))
+	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}, Warm: []string{"secrets/json"}}).configFor(caller))
 
 	for _, status := range []authenticationv1.TokenReviewStatus{
 		{},
@@ -186,7 +187,7 @@ func TestUpstreamThatLogsEverybodyInIsRefused(t *testing.T) {
 		r.Header.Set("Authorization", "Bearer "+cluster.Admin().BearerToken)
 	}})
 
-	_, err := gateway.New(t.Context(), gateway.Options{Upstream: adminOf(relay.server), CertDir: t.TempDir()})
+	_, err := gateway.New(t.Context(), gateway.Options{Options: host.Options{Upstream: adminOf(relay.server), CertDir: t.TempDir()}})
 
 	if err == nil || !strings.Contains(err.Error(), "without credentials") {
 		t.Errorf("got the error %v, want a refusal to start", err)

@@ -10,7 +10,8 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 const shortLease = time.Second
@@ -19,7 +20,7 @@ func TestRequestsShareALease(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	e := connect(t, startGateway(t, gateway.Options{Upstream: between.upstream}).configFor(r.config))
+	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}}).configFor(r.config))
 
 	for range 5 {
 		e.do(t, listOf(r.path, anyVersion)).expectStatus(t, http.StatusOK)
@@ -35,7 +36,7 @@ func TestNoObjectIsSentOnALapsedLease(t *testing.T) {
 	t.Parallel()
 	r := newTenant(t)
 	blindToRBAC := gatewayIdentity(t, readConfigMaps)
-	g := startGateway(t, gateway.Options{Upstream: blindToRBAC, ReauthorizeAfter: shortLease})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: blindToRBAC, ReauthorizeAfter: shortLease}})
 	mirrored := r.watch(t, g)
 	forwarded := connect(t, g.configFor(r.config)).watch(t, watchOf(r.path, "shardSelector="))
 	forwarded.expect(t, "ADDED a")
@@ -57,7 +58,7 @@ func TestWatchEndsWhenItsTokenIsNoLongerValid(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	s := r.watch(t, startGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease}))
+	s := r.watch(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease}}))
 
 	between.set(answerTokenReviews(authenticationv1.TokenReviewStatus{Error: "the service account has been deleted"}))
 	time.Sleep(shortLease)
@@ -71,7 +72,7 @@ func TestIdleWatchGetsBookmarksWithoutReviews(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease}})
 	s := r.watch(t, g, withBookmarks, "timeoutSeconds=8")
 	s.expect(t, endOfState)
 	before := between.reviews.Load()
@@ -91,7 +92,7 @@ func TestWatchEndsCleanlyWhenItsCredentialExpires(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}, Warm: []string{"configmaps/json"}})
 	// The cluster issues no token for less than ten minutes.
 	between.set(answerTokenReviews(authenticationv1.TokenReviewStatus{Authenticated: true, User: authenticationv1.UserInfo{Username: r.subject.Name}}))
 	expiry := time.Now().Add(6 * time.Second).Truncate(time.Second)
@@ -116,7 +117,7 @@ func TestOutageLetsAKnownCallerReadOnlyWhatHasNotChanged(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r, stranger := newTenant(t), newTenant(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease}, Warm: []string{"configmaps/json"}})
 	e, list := connect(t, g.configFor(r.config)), listOf(r.path, anyVersion)
 	e.do(t, list).expectStatus(t, http.StatusOK)
 	s := r.watch(t, g)
@@ -160,7 +161,7 @@ func TestOutageGraceRunsOut(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease, OutageGrace: time.Second, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease, OutageGrace: time.Second}, Warm: []string{"configmaps/json"}})
 	e := connect(t, g.configFor(r.config))
 	e.do(t, listOf(r.path, anyVersion)).expectStatus(t, http.StatusOK)
 	s := r.watch(t, g)
@@ -177,7 +178,7 @@ func TestServerThatIsStartingRevokesNothing(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, ReauthorizeAfter: shortLease}})
 	s := r.watch(t, g)
 
 	between.set(func(w http.ResponseWriter, req *http.Request) bool {

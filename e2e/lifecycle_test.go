@@ -18,14 +18,15 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestShutdownFailsReadinessAndThenEndsWatchesGraduallyAfterABookmark(t *testing.T) {
 	t.Parallel()
 	const watches = 100
 	r := newTenant(t)
-	g := startGateway(t, gateway.Options{ShutdownDelay: 3 * time.Second, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{ShutdownDelay: 3 * time.Second}, Warm: []string{"configmaps/json"}})
 	e := connect(t, g.configFor(r.config))
 	var streams []*stream
 	for range watches {
@@ -76,7 +77,7 @@ func TestServingCertificateIsReloaded(t *testing.T) {
 		return certificate
 	}
 	first := issue()
-	g, err := gateway.New(t.Context(), gateway.Options{Upstream: cluster.Admin(), TLSCertFile: certFile, TLSPrivateKeyFile: keyFile})
+	g, err := gateway.New(t.Context(), gateway.Options{Options: host.Options{Upstream: cluster.Admin(), TLSCertFile: certFile, TLSPrivateKeyFile: keyFile}})
 	must(t, err)
 	stopped := make(chan error, 1)
 	go func() { stopped <- g.Run(t.Context()) }()
@@ -97,7 +98,7 @@ func TestServingCertificateIsReloaded(t *testing.T) {
 
 func TestOwnCertificateIsKept(t *testing.T) {
 	t.Parallel()
-	options := gateway.Options{CertDir: t.TempDir()}
+	options := gateway.Options{Options: host.Options{CertDir: t.TempDir()}}
 	made, err := os.ReadFile(startGateway(t, options).CAFile())
 	must(t, err)
 
@@ -116,7 +117,7 @@ func TestOwnTokenIsReloaded(t *testing.T) {
 	identity.BearerTokenFile = filepath.Join(t.TempDir(), "token")
 	must(t, os.WriteFile(identity.BearerTokenFile, []byte(identity.BearerToken), 0o600))
 	identity.BearerToken = ""
-	g := startGateway(t, gateway.Options{Upstream: identity, ReauthorizeAfter: shortLease})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity, ReauthorizeAfter: shortLease}})
 	rotated := gatewayIdentity(t, readConfigMaps).BearerToken
 	var used atomic.Bool
 	between.set(func(_ http.ResponseWriter, r *http.Request) bool {
@@ -141,7 +142,7 @@ var churn = flag.Int("watches", 2000, "how many watches come and go in TestWatch
 // This test measures the whole process, so it must not run in parallel.
 func TestWatchesLeaveNothingBehind(t *testing.T) {
 	r := newTenant(t)
-	g := startGateway(t, gateway.Options{ReauthorizeAfter: shortLease, OutageGrace: shortLease, StallTimeout: time.Hour, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{ReauthorizeAfter: shortLease, OutageGrace: shortLease, StallTimeout: time.Hour}, Warm: []string{"configmaps/json"}})
 	e := connect(t, g.configFor(r.config))
 	comeAndGo := func(count int) {
 		var watching errgroup.Group

@@ -18,7 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func (a answer) expectRefusal(t testing.TB, status int, naming string) {
@@ -30,7 +31,7 @@ func (a answer) expectRefusal(t testing.TB, status int, naming string) {
 
 func TestWatchesAreLimitedForEachCaller(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, gateway.Options{MaxWatchesPerCaller: 2})
+	g := startGateway(t, gateway.Options{Options: host.Options{MaxWatchesPerCaller: 2}})
 	greedy, other := newTenant(t), newTenant(t)
 	e := connect(t, g.configFor(greedy.config))
 	first := greedy.watch(t, g)
@@ -46,7 +47,7 @@ func TestWatchesAreLimitedForEachCaller(t *testing.T) {
 func TestConcurrentListsAreLimited(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, MaxListsPerCaller: 1, MaxLists: 2})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream, MaxListsPerCaller: 1, MaxLists: 2}})
 	readers := []tenant{newTenant(t), newTenant(t), newTenant(t)}
 	list := func(i int) answer {
 		return connect(t, g.configFor(readers[i].config)).do(t, listOf(readers[i].path, anyVersion))
@@ -94,7 +95,7 @@ func TestOversizedRequestsAreRefusedByName(t *testing.T) {
 
 func TestBodyThatNeverComesIsGivenUpOn(t *testing.T) {
 	t.Parallel()
-	e := connect(t, startGateway(t, gateway.Options{StallTimeout: time.Second}).configFor(cluster.Admin()))
+	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{StallTimeout: time.Second}}).configFor(cluster.Admin()))
 	for _, path := range []string{fixtureConfigMaps, v1alpha1.Path} {
 		body, sender := io.Pipe()
 		defer time.AfterFunc(patience, func() { _ = sender.Close() }).Stop()
@@ -114,7 +115,7 @@ func TestBodyThatNeverComesIsGivenUpOn(t *testing.T) {
 func TestWatchThatTheUpstreamNeverOpensIsGivenUpOn(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
-	e := connect(t, startGateway(t, gateway.Options{Upstream: between.upstream}).configFor(cluster.Admin()))
+	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}}).configFor(cluster.Admin()))
 	between.set(func(_ http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Query().Has("shardSelector") {
 			<-r.Context().Done()
@@ -134,7 +135,7 @@ func TestWatchThatTheUpstreamNeverOpensIsGivenUpOn(t *testing.T) {
 func TestOneCallersReviewsDoNotHoldUpAnothers(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}, Warm: []string{"configmaps/json"}})
 	flooder, other := newTenant(t), newTenant(t)
 	var held, mostHeld atomic.Int64
 	between.set(func(_ http.ResponseWriter, r *http.Request) bool {
@@ -171,7 +172,7 @@ func TestOneCallersReviewsDoNotHoldUpAnothers(t *testing.T) {
 func TestACrowdsReviewsDoNotPileUpOnTheUpstream(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}})
 	var held atomic.Int64
 	between.set(func(w http.ResponseWriter, r *http.Request) bool {
 		if !isAccessReview(r) {
@@ -240,7 +241,7 @@ func TestClientsThatStopReadingAreDroppedAndHoldUpNobody(t *testing.T) {
 	t.Parallel()
 	const blobs = 12 // more than the buffers on the way can hold
 	path, add := newBlobs(t, blobs)
-	g := startGateway(t, gateway.Options{StallTimeout: 5 * time.Second})
+	g := startGateway(t, gateway.Options{Options: host.Options{StallTimeout: 5 * time.Second}})
 	overHTTP2, plain := connect(t, g.configFor(cluster.Admin())), connect(t, overHTTP1(g.configFor(cluster.Admin())))
 	attentive := overHTTP2.watch(t, streamingListOf(path).in(metadataJSON))
 	attentive.state(t)

@@ -16,8 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/kubefan/kubefan/internal/gateway"
 	"github.com/kubefan/kubefan/internal/sandbox"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // These are set before the first test and never changed.
@@ -68,9 +69,8 @@ func runWithCluster(ctx context.Context, m *testing.M) (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(certDir)) }()
 
 	shared, err = launchGateway(ctx, gateway.Options{
-		Upstream: cluster.Admin(),
-		CertDir:  certDir,
-		Warm:     []string{"configmaps", "configmaps/json", "pods", "pods/json", "secrets", "secrets/json"},
+		Options: host.Options{Upstream: cluster.Admin(), CertDir: certDir},
+		Warm:    []string{"configmaps", "configmaps/json", "pods", "pods/json", "secrets", "secrets/json"},
 	})
 	if err != nil {
 		return err

@@ -10,8 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kubefan/kubefan/internal/gateway"
-	"github.com/kubefan/kubefan/internal/node"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/serve/node"
 )
 
 const (
@@ -45,7 +46,7 @@ func contentOf(t *testing.T, file string) []byte {
 func TestAlertsDashboardAndManualNameOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 	// One resource is mirrored and another refused, since each has metrics of its own.
-	g := startGateway(t, gateway.Options{Upstream: gatewayIdentity(t, allow("list,watch", "configmaps"))})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: gatewayIdentity(t, allow("list,watch", "configmaps"))}})
 	e := connect(t, g.configFor(cluster.Admin()))
 	for _, resource := range []string{"configmaps", "secrets"} {
 		e.do(t, listOf(corePath("default", resource))).expectStatus(t, http.StatusOK)

@@ -6,7 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestMirrorStartsAtTheFirstListOrWatch(t *testing.T) {
@@ -39,7 +40,7 @@ func TestManyWatchesCostOneUpstream(t *testing.T) {
 	t.Parallel()
 	const watches = 20
 	relay := startRelay(t, relayHooks{})
-	g := startGateway(t, gateway.Options{Upstream: adminOf(relay.server)})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}})
 	e := connect(t, g.configFor(cluster.Admin()))
 
 	for range watches {
@@ -68,7 +69,7 @@ func awaitOpenWatches(t *testing.T, relay *relay, path string, want int) {
 func TestIdleMirrorStopsUnlessWarmOrWatched(t *testing.T) {
 	t.Parallel()
 	relay := startRelay(t, relayHooks{})
-	g := startGateway(t, gateway.Options{Upstream: adminOf(relay.server), IdleTimeout: time.Second, Warm: []string{"pods/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}, IdleTimeout: time.Second, Warm: []string{"pods/json"}})
 	p := g.pair(t, cluster.Admin())
 	namespace := newNamespace(t)
 	watched := p.watch(t, watchOf(corePath(namespace, "configmaps")), fromMirror)
@@ -129,7 +130,7 @@ func TestWatchResumesFromBeforeAYoungMirrorsFill(t *testing.T) {
 func TestGatewayForwardsWhatItMayNotMirror(t *testing.T) {
 	t.Parallel()
 	identity := gatewayIdentity(t, allow("list,watch", "pods"), allow("list", "services"), allow("watch", "configmaps"))
-	g := startGateway(t, gateway.Options{Upstream: identity})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}})
 	p := g.pair(t, cluster.Admin())
 	for resource, from := range map[string]source{
 		"pods":       fromMirror,

@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/gateway"
-	"github.com/kubefan/kubefan/internal/node"
-	"github.com/kubefan/kubefan/internal/serving"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/serve/node"
 )
 
 func TestNodeAPIBehindAGateway(t *testing.T) {
@@ -135,7 +135,7 @@ func (n nodeAPI) expectResources(t testing.TB, want ...string) {
 func TestNodeAPIWithOnlyANodesRightsAndNoGateway(t *testing.T) {
 	t.Parallel()
 	own, other := newBusySite(t)
-	n := own.startNodeAPI(t, own.kubelet(t), node.Options{Options: serving.Options{ReauthorizeAfter: 500 * time.Millisecond}})
+	n := own.startNodeAPI(t, own.kubelet(t), node.Options{Options: host.Options{ReauthorizeAfter: 500 * time.Millisecond}})
 	n.expectResources(t, "nodes", "pods")
 	n.as(t, cluster.Admin()).do(t, listOf(allSecrets)).expectStatus(t, http.StatusNotFound)
 	n.as(t, cluster.Anonymous()).do(t, listOf(allPods)).expectStatus(t, http.StatusUnauthorized)
@@ -215,7 +215,7 @@ func TestNodeAPIServesThroughAnOutageButNotBeforeItsFirstSync(t *testing.T) {
 func TestNodeAPIKeepsItsDataOnOneSocketAndDoesWithoutWhatTheGatewayLacks(t *testing.T) {
 	t.Parallel()
 	own, _ := newBusySite(t)
-	g := startGateway(t, gateway.Options{Upstream: gatewayIdentity(t, allow("list,watch", "pods"), allow("list,watch", "nodes"), allow("list,watch", "configmaps"))})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: gatewayIdentity(t, allow("list,watch", "pods"), allow("list,watch", "nodes"), allow("list,watch", "configmaps"))}})
 	d := newDaemon(t, own.namespace)
 	grant(t, everywhere, d.subject, allow("create", "tokenreviews.authentication.k8s.io"), allow("create", "subjectaccessreviews.authorization.k8s.io"), allow("watch", "*.node.kubefan.io"))
 	_, identity := d.runOn(t, own.node, "kubefan")

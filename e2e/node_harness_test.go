@@ -14,7 +14,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/ktesting"
 
-	"github.com/kubefan/kubefan/internal/node"
+	"github.com/kubefan/kubefan/internal/serve/node"
 )
 
 // A nodeAPI is a kubefan node in this process.

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/api/node/v1alpha1"
-	"github.com/kubefan/kubefan/internal/node"
+	"github.com/kubefan/kubefan/internal/serve/node"
 )
 
 const statsPath = "/apis/node.kubefan.io/v1alpha1/stats"

@@ -13,7 +13,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // A tenant may list and watch the config maps of a namespace that holds one, "a".
@@ -161,7 +162,7 @@ func TestWatchOutlivesOneOfTwoGrants(t *testing.T) {
 	between := startInterceptor(t)
 	r := newTenant(t)
 	grant(t, r.namespace, r.subject, readConfigMaps)
-	s := r.watch(t, startGateway(t, gateway.Options{Upstream: between.upstream}))
+	s := r.watch(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}}))
 	before := between.reviews.Load()
 
 	remove(t, r.binding)
@@ -180,7 +181,7 @@ func TestUnrelatedRBACChangeCausesNoReview(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r, witness := newTenant(t), newTenant(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}})
 	s := r.watch(t, g)
 	var reviewed atomic.Int64
 	between.set(func(_ http.ResponseWriter, req *http.Request) bool {
@@ -213,7 +214,7 @@ func TestNothingIsDeliveredWhileALeaseIsInQuestion(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}})
 	s := r.watch(t, g)
 	bystander := connect(t, g.configFor(cluster.Admin())).watch(t, watchOf(r.path))
 	asked, answer := make(chan struct{}), make(chan struct{})
@@ -240,7 +241,7 @@ func TestWatchEndsAlthoughTheAuthorizerLags(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
-	s := r.watch(t, startGateway(t, gateway.Options{Upstream: between.upstream}))
+	s := r.watch(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}}))
 	var caughtUp atomic.Bool
 	between.set(func(w http.ResponseWriter, req *http.Request) bool {
 		return isAccessReview(req) && !caughtUp.Swap(true) && answerAccessReview(w, true)
@@ -280,7 +281,7 @@ func TestNodesWatchEndsAlthoughItsPodWentBeforeTheGraphWasBuilt(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	between := startInterceptor(t)
-	g := startGateway(t, gateway.Options{Upstream: between.upstream})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}})
 	s.addSecret(t, "lost")
 	leaving := s.addPod(t, "leaving", "lost")
 	list := listOf(corePath(s.namespace, "secrets"), "fieldSelector=metadata.name=lost")

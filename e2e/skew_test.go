@@ -6,7 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // newerCluster plays a cluster with fields that our types lack. It turns a
@@ -31,7 +32,7 @@ func TestUnknownFieldsReachTheClientIntact(t *testing.T) {
 	relay := startRelay(t, relayHooks{rewrite: func(_ *http.Request, body []byte) []byte {
 		return []byte(newerCluster.Replace(string(body)))
 	}})
-	g := startGateway(t, gateway.Options{Upstream: adminOf(relay.server)})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}})
 	p := pair{direct: connect(t, adminOf(relay.server)), gateway: connect(t, g.configFor(cluster.Admin()))}
 
 	for f, unknown := range map[form][]string{

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestBadSetupIsNamedInOneLine(t *testing.T) {
@@ -37,7 +38,7 @@ func TestBadSetupIsNamedInOneLine(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			options := gateway.Options{Upstream: cluster.Admin(), CertDir: t.TempDir()}
+			options := gateway.Options{Options: host.Options{Upstream: cluster.Admin(), CertDir: t.TempDir()}}
 			tc.spoil(&options)
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()

@@ -10,9 +10,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kubefan/kubefan/internal/bulkwire"
-	"github.com/kubefan/kubefan/internal/gateway"
-	"github.com/kubefan/kubefan/internal/status"
+	"github.com/kubefan/kubefan/internal/bulk/frames"
+	"github.com/kubefan/kubefan/internal/kube/status"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // awaitStatusOf waits until a gateway's status passes a check.
@@ -44,7 +45,7 @@ func awaitUnmirrored(t *testing.T, e *endpoint, resource, want, mentioning strin
 
 func TestStatusSaysWhyAResourceHasNoMirror(t *testing.T) {
 	t.Parallel()
-	e := connect(t, startGateway(t, gateway.Options{Upstream: gatewayIdentity(t)}).configFor(cluster.Admin()))
+	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: gatewayIdentity(t)}}).configFor(cluster.Admin()))
 	awaitUnmirrored(t, e, "events.v1", "Events forwarded", "")
 	awaitUnmirrored(t, e, "componentstatuses.v1", "NotWatchable forwarded", "")
 	awaitUnmirrored(t, e, "tokenreviews.v1.authentication.k8s.io", "", "")
@@ -72,7 +73,7 @@ func TestStatusSaysWhenTheGatewayCannotTellWhatAResourceIs(t *testing.T) {
 	asAdmin(t).gateway.awaitStatus(t, listOf(d.path()), http.StatusOK)
 	identity, subject := newServiceAccount(t, newNamespace(t))
 	grant(t, everywhere, subject, allow("create", "tokenreviews.authentication.k8s.io"), allow("create", "subjectaccessreviews.authorization.k8s.io"))
-	e := connect(t, startGateway(t, gateway.Options{Upstream: identity}).configFor(cluster.Admin()))
+	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}}).configFor(cluster.Admin()))
 	awaitUnmirrored(t, e, "riddles.v1."+d.Spec.Group, "NotPermitted forwarded", "customresourcedefinitions")
 }
 
@@ -88,7 +89,7 @@ func TestStatusQuotesAnUpstreamThatRefusesAFill(t *testing.T) {
 			}
 		}}
 	})
-	e := connect(t, startGateway(t, gateway.Options{Upstream: upstream}).configFor(cluster.Admin()))
+	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: upstream}}).configFor(cluster.Admin()))
 	e.do(t, listOf(corePath("default", "podtemplates"))).expectStatus(t, http.StatusOK)
 	awaitUnmirrored(t, e, "podtemplates.v1", "Refused forwarded", "sendInitialEvents")
 }
@@ -111,7 +112,7 @@ func TestStatusNamesAnAPIServiceThatIsUnavailable(t *testing.T) {
 
 func TestStatusChargesEachCallerWithWhatItTakes(t *testing.T) {
 	t.Parallel()
-	g, namespace := startBulkGateway(t, gateway.Options{MaxWatchesPerCaller: 3}), newNamespace(t)
+	g, namespace := startBulkGateway(t, gateway.Options{Options: host.Options{MaxWatchesPerCaller: 3}}), newNamespace(t)
 	caller, subject := newServiceAccount(t, namespace)
 	grant(t, namespace, subject, allow("watch", "configmaps"))
 	viewer, e, request := connect(t, g.configFor(cluster.Admin())), connect(t, g.configFor(caller)), watchOf(corePath(namespace, "configmaps"), anyVersion)
@@ -119,7 +120,7 @@ func TestStatusChargesEachCallerWithWhatItTakes(t *testing.T) {
 
 	plain := e.watch(t, request)
 	plain.expect(t, "ADDED a")
-	socket := g.socket(t, caller, bulkwire.JSON)
+	socket := g.socket(t, caller, frames.JSON)
 	socket.open(t, request)
 	socket.expectRefused(t, socket.ask(t, request), http.StatusTooManyRequests, "--max-watches-per-caller")
 	e.do(t, getOf("/version")).expectStatus(t, http.StatusOK)
@@ -145,7 +146,7 @@ func TestStatusAndMetricsTellOfAnOutageWhileItLasts(t *testing.T) {
 	t.Parallel()
 	upstream, cable := through(t, cluster.Admin())
 	cable.plug(true)
-	g := startGateway(t, gateway.Options{Upstream: upstream, Warm: []string{"configmaps"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: upstream}, Warm: []string{"configmaps"}})
 	e := connect(t, g.configFor(cluster.Admin()))
 	await := func(state status.MirrorState, up float64) {
 		t.Helper()

@@ -8,7 +8,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 var readOwnNode = []rbacv1.PolicyRule{allow("get,list,watch", "pods.node.kubefan.io"), allow("get,list,watch", "secrets.node.kubefan.io")}
@@ -158,7 +159,7 @@ func TestPodLosesItsViewWhenItsGrantIsRevoked(t *testing.T) {
 func TestViewNamesTheGrantThatTheGatewayLacks(t *testing.T) {
 	t.Parallel()
 	s, _ := newBusySite(t)
-	g := startGateway(t, gateway.Options{Upstream: gatewayIdentity(t, allow("list,watch", "pods"), allow("list,watch", "secrets"))})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: gatewayIdentity(t, allow("list,watch", "pods"), allow("list,watch", "secrets"))}})
 	// The upstream would answer this caller, but not with a view.
 	e := connect(t, g.viewFor(cluster.Admin(), s.node))
 

@@ -9,7 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // watchSecrets returns a watch of the node's secrets that has had its initial state.
@@ -140,7 +141,7 @@ func TestViewIsFreshWhateverVersionIsAsked(t *testing.T) {
 		}
 		return frame
 	}})
-	lagging := startGateway(t, gateway.Options{Upstream: adminOf(slow.server)})
+	lagging := startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(slow.server)}})
 	e := connect(t, lagging.viewFor(s.kubelet(t), s.node))
 	old := s.addSecret(t, "a").ResourceVersion
 	e.listed(t, listOf(allSecrets)).expectNames(t)

@@ -18,7 +18,8 @@ import (
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/bulk"
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestViewHoldsTheClustersOwnBytesAndNothingOfAnotherNode(t *testing.T) {
@@ -180,7 +181,7 @@ func TestNarrowedReadIsNeverForwarded(t *testing.T) {
 		}
 		return false
 	})
-	g := startGateway(t, gateway.Options{Upstream: between.upstream, CachedGets: []string{"pods/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}, CachedGets: []string{"pods/json"}})
 	e := connect(t, g.viewFor(caller, s.node))
 	pods, secrets := corePath(s.namespace, "pods"), corePath(s.namespace, "secrets")
 

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	engine "github.com/kubefan/kubefan/internal/collector"
+	engine "github.com/kubefan/kubefan/internal/operator/collector"
 )
 
 // rehearse returns what a dry run would do to the world's objects.

@@ -18,8 +18,8 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/kubefan/kubefan/internal/collector"
-	"github.com/kubefan/kubefan/internal/informers"
+	"github.com/kubefan/kubefan/internal/operator/collector"
+	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
 // Options configure a Collector. The zero value collects every resource.

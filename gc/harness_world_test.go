@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/gc"
-	"github.com/kubefan/kubefan/internal/catalog"
+	"github.com/kubefan/kubefan/internal/kube/catalog"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 func TestImportingPullsInNoServerCode(t *testing.T) {
 	const module = "github.com/kubefan/kubefan/"
-	servers := []string{"k8s.io/apiserver", "go.etcd.io", module + "internal/mirror", module + "internal/upstream", module + "internal/access", module + "internal/sandbox"}
+	servers := []string{"k8s.io/apiserver", "go.etcd.io", module + "internal/serve", module + "internal/sandbox"}
 
 	output, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
 	must(t, err)

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/gc"
-	"github.com/kubefan/kubefan/internal/catalog"
+	"github.com/kubefan/kubefan/internal/kube/catalog"
 )
 
 func TestCollectorFollowsADefinition(t *testing.T) {

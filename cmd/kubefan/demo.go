@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubefan/kubefan/internal/demo"
+	"github.com/kubefan/kubefan/internal/cli/demo"
 )
 
 func newDemoCommand() *cobra.Command {

@@ -16,8 +16,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/cli"
-	"github.com/kubefan/kubefan/internal/collector"
-	"github.com/kubefan/kubefan/internal/collector/daemon"
+	"github.com/kubefan/kubefan/internal/operator/collector"
+	"github.com/kubefan/kubefan/internal/operator/collector/daemon"
 )
 
 // collectorGCPercent trades a little CPU for memory, in a process that is mostly idle.

@@ -18,7 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2/ktesting"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // A server is kube-apiserver, or a gateway in front of it.
@@ -33,7 +34,7 @@ func onBothServers(t *testing.T, test func(*testing.T, server)) {
 	t.Parallel()
 	t.Run("gateway", func(t *testing.T) {
 		t.Parallel()
-		test(t, startGateway(t, gateway.Options{CertDir: t.TempDir()}))
+		test(t, startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}}))
 	})
 	t.Run("kube-apiserver", func(t *testing.T) {
 		t.Parallel()

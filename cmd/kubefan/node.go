@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	cliflag "k8s.io/component-base/cli/flag"
 
-	"github.com/kubefan/kubefan/internal/node"
+	"github.com/kubefan/kubefan/internal/serve/node"
 )
 
 // nodeGCPercent trades a little CPU for memory, which is paid on every node.
@@ -27,7 +27,7 @@ and service accounts that those pods refer to as well. A node's own rights suffi
 			if err := shared.apply(cmd.Flags()); err != nil {
 				return err
 			}
-			options.Options = shared.Serving()
+			options.Options = shared.Options
 			n, err := node.New(cmd.Context(), options)
 			if err != nil {
 				return err

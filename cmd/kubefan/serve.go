@@ -5,11 +5,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	cliflag "k8s.io/component-base/cli/flag"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
 )
 
 type serveFlags struct {
 	servingFlags
+	gateway      gateway.Options
 	nodeViewPort int
 	memoryLimit  resource.QuantityValue
 }
@@ -37,14 +38,14 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 
 	fs := sections.FlagSet("gateway")
 	fs.IntVar(&f.nodeViewPort, "node-view-port", 0, "A port that serves /views/node/self at its root, for agents that can be given only a host and port. Default: none.")
-	fs.StringSliceVar(&f.CORSAllowedOrigins, "cors-allowed-origins", nil, "Other origins whose pages may use the bulk API with a token, such as https://dashboard.example.com.")
-	fs.BoolVar(&f.Profiling, "profiling", false, "Serve the gateway's own /debug/pprof/ to authorized callers.")
+	fs.StringSliceVar(&f.gateway.CORSAllowedOrigins, "cors-allowed-origins", nil, "Other origins whose pages may use the bulk API with a token, such as https://dashboard.example.com.")
+	fs.BoolVar(&f.gateway.Profiling, "profiling", false, "Serve the gateway's own /debug/pprof/ to authorized callers.")
 
 	fs = sections.FlagSet("mirror")
-	fs.StringSliceVar(&f.Warm, "warm", nil, "Resources to mirror from the start and keep while idle, such as pods,deployments.apps,pods/json. Readiness waits for them.")
-	fs.StringSliceVar(&f.CachedGets, "cached-gets", nil, "Resources for which a get without a resourceVersion may be answered from a mirror, and so be a moment old. They are kept warm.")
-	fs.DurationVar(&f.IdleTimeout, "idle-timeout", gateway.DefaultIdleTimeout, "How long a mirror runs without a reader.")
-	fs.DurationVar(&f.SelfCheckInterval, "self-check-interval", gateway.DefaultSelfCheckInterval, "How often each mirror is compared with the upstream.")
+	fs.StringSliceVar(&f.gateway.Warm, "warm", nil, "Resources to mirror from the start and keep while idle, such as pods,deployments.apps,pods/json. Readiness waits for them.")
+	fs.StringSliceVar(&f.gateway.CachedGets, "cached-gets", nil, "Resources for which a get without a resourceVersion may be answered from a mirror, and so be a moment old. They are kept warm.")
+	fs.DurationVar(&f.gateway.IdleTimeout, "idle-timeout", gateway.DefaultIdleTimeout, "How long a mirror runs without a reader.")
+	fs.DurationVar(&f.gateway.SelfCheckInterval, "self-check-interval", gateway.DefaultSelfCheckInterval, "How often each mirror is compared with the upstream.")
 	fs.Var(&f.memoryLimit, "memory-limit", "The memory for all mirrors and journals, such as 2Gi. A resource that does not fit is forwarded. Default: half of the cgroup's limit, or of the machine.")
 	fs.Lookup("memory-limit").DefValue = ""
 
@@ -59,12 +60,12 @@ func (f *serveFlags) run(cmd *cobra.Command) error {
 	if err := f.apply(cmd.Flags()); err != nil {
 		return err
 	}
-	f.MemoryLimit = f.memoryLimit.Value()
+	f.gateway.Options, f.gateway.MemoryLimit = f.Options, f.memoryLimit.Value()
 	if f.nodeViewPort != 0 {
-		f.NodeViewPort = &f.nodeViewPort
+		f.gateway.NodeViewPort = &f.nodeViewPort
 	}
 
-	g, err := gateway.New(cmd.Context(), f.Options)
+	g, err := gateway.New(cmd.Context(), f.gateway)
 	if err != nil {
 		return err
 	}

@@ -16,13 +16,12 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
 
-	"github.com/kubefan/kubefan/internal/gateway"
-	"github.com/kubefan/kubefan/internal/serving"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // servingFlags are those of both serve and node.
 type servingFlags struct {
-	gateway.Options
+	host.Options
 	kubeconfig, context string
 	logging             *logsapi.LoggingConfiguration
 }
@@ -33,24 +32,24 @@ func (f *servingFlags) addTo(sections *cliflag.NamedFlagSets, port int) {
 	fs.StringVar(&f.context, "context", "", "The kubeconfig context to use instead of the current one.")
 
 	fs = sections.FlagSet("serving")
-	fs.StringVar(&f.BindAddress, "bind-address", serving.DefaultBindAddress, "The IP address to listen on.")
+	fs.StringVar(&f.BindAddress, "bind-address", host.DefaultBindAddress, "The IP address to listen on.")
 	fs.IntVar(&f.SecurePort, "secure-port", port, "The port to listen on. 0 takes any free one.")
 	fs.StringVar(&f.TLSCertFile, "tls-cert-file", "", "The serving certificate, in PEM. It is reloaded when it changes.")
 	fs.StringVar(&f.TLSPrivateKeyFile, "tls-private-key-file", "", "The key of --tls-cert-file.")
 	fs.StringVar(&f.CertDir, "cert-dir", "", "Where to keep a self-signed certificate if --tls-cert-file is not given. Default: kubefan in the user's configuration folder.")
 	fs.StringVar(&f.ClientCAFile, "client-ca-file", "", "The authorities that sign client certificates. Default: the cluster's.")
 	fs.DurationVar(&f.ShutdownDelay, "shutdown-delay", 0, "How long to go on serving after SIGTERM has failed readiness.")
-	fs.DurationVar(&f.ShutdownGrace, "shutdown-grace", serving.DefaultShutdownGrace, "The most time over which open watches are then ended.")
+	fs.DurationVar(&f.ShutdownGrace, "shutdown-grace", host.DefaultShutdownGrace, "The most time over which open watches are then ended.")
 
 	fs = sections.FlagSet("access")
-	fs.DurationVar(&f.ReauthorizeAfter, "reauthorize-after", serving.DefaultReauthorizeAfter, "The age beyond which an access decision is made again before an object is sent.")
-	fs.DurationVar(&f.OutageGrace, "outage-grace", serving.DefaultOutageGrace, "How long after that a caller may still read unchanged objects while the cluster cannot be asked.")
+	fs.DurationVar(&f.ReauthorizeAfter, "reauthorize-after", host.DefaultReauthorizeAfter, "The age beyond which an access decision is made again before an object is sent.")
+	fs.DurationVar(&f.OutageGrace, "outage-grace", host.DefaultOutageGrace, "How long after that a caller may still read unchanged objects while the cluster cannot be asked.")
 
 	fs = sections.FlagSet("limit")
-	fs.IntVar(&f.MaxWatchesPerCaller, "max-watches-per-caller", serving.DefaultMaxWatchesPerCaller, "Open watches of one user, or of one pod.")
-	fs.IntVar(&f.MaxListsPerCaller, "max-lists-per-caller", serving.DefaultMaxListsPerCaller, "Concurrent lists of one user, or of one pod.")
-	fs.IntVar(&f.MaxLists, "max-lists", serving.DefaultMaxLists, "Concurrent lists in all.")
-	fs.DurationVar(&f.StallTimeout, "stall-timeout", serving.DefaultStallTimeout, "How long a client may stop reading before it is dropped.")
+	fs.IntVar(&f.MaxWatchesPerCaller, "max-watches-per-caller", host.DefaultMaxWatchesPerCaller, "Open watches of one user, or of one pod.")
+	fs.IntVar(&f.MaxListsPerCaller, "max-lists-per-caller", host.DefaultMaxListsPerCaller, "Concurrent lists of one user, or of one pod.")
+	fs.IntVar(&f.MaxLists, "max-lists", host.DefaultMaxLists, "Concurrent lists in all.")
+	fs.DurationVar(&f.StallTimeout, "stall-timeout", host.DefaultStallTimeout, "How long a client may stop reading before it is dropped.")
 
 	f.Audit, f.logging = genericoptions.NewAuditOptions(), logsapi.NewLoggingConfiguration()
 	f.Audit.AddFlags(sections.FlagSet("audit"))

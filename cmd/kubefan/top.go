@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/cli"
-	"github.com/kubefan/kubefan/internal/status"
+	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 func newTopCommand() *cobra.Command {

@@ -8,13 +8,14 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubefan/kubefan/internal/gateway"
-	"github.com/kubefan/kubefan/internal/status"
+	"github.com/kubefan/kubefan/internal/kube/status"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestTopShowsAGatewayToThoseWithTheGrantThatItNames(t *testing.T) {
 	t.Parallel()
-	s := startGateway(t, gateway.Options{CertDir: t.TempDir(), Warm: []string{"namespaces"}})
+	s := startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}, Warm: []string{"namespaces"}})
 	ns := newNamespace(t, "top")
 	account, err := cluster.ServiceAccount(t.Context(), ns.name, "viewer")
 	must(t, err)

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubefan/kubefan/internal/buildinfo"
 	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/kube/buildinfo"
 )
 
 func newVersionCommand() *cobra.Command {

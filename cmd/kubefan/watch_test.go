@@ -16,7 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestWatchFollowsSeveralKindsAndNamespacesUntilInterrupted(t *testing.T) {
@@ -63,7 +64,7 @@ func TestWatchGoesOnWithWhatIsAllowed(t *testing.T) {
 
 func TestWatchEndsWhenAccessIsRevoked(t *testing.T) {
 	t.Parallel()
-	s, n := startGateway(t, gateway.Options{CertDir: t.TempDir()}), newNamespace(t, "revoked")
+	s, n := startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}}), newNamespace(t, "revoked")
 	token := n.tokenFor(rbacv1.PolicyRule{Verbs: []string{"list", "watch"}, Resources: []string{"secrets"}})
 	w := newUser(t, s.config).start(fmt.Sprintf("watch secrets -n %s --token %s", n.name, token))
 	eventually(t, func() bool { return s.gateway.Stats().WatchesServed == 1 })
@@ -107,7 +108,7 @@ func TestWatchStreamsDocumentsAndEndsQuietlyWithItsPipe(t *testing.T) {
 // The tests that compact etcd are not parallel, as that would expire the others' watches.
 
 func TestWatchReportsWhatChangedWhileItsGatewayWasAway(t *testing.T) {
-	options := gateway.Options{CertDir: t.TempDir()}
+	options := gateway.Options{Options: host.Options{CertDir: t.TempDir()}}
 	s, n := startGateway(t, options), newNamespace(t, "away")
 	w := watchBeforeGap(n, s.config)
 	n.setConfigMap("changed", "live")

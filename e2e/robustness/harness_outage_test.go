@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubefan/kubefan/internal/upstream"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
 // How soon a read must be answered in an outage. An upstream that refuses

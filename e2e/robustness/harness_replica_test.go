@@ -23,8 +23,9 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
 
-	"github.com/kubefan/kubefan/internal/gateway"
 	"github.com/kubefan/kubefan/internal/sandbox"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // replicaVariable makes the test binary a gateway, and holds its settings in JSON.
@@ -60,10 +61,12 @@ func serveAsReplica(encoded string) error {
 	}()
 
 	g, err := gateway.New(ctx, gateway.Options{
-		Upstream:          upstream,
-		CertDir:           settings.CertDir,
+		Options: host.Options{
+			Upstream:         upstream,
+			CertDir:          settings.CertDir,
+			ReauthorizeAfter: settings.ReauthorizeAfter,
+		},
 		Warm:              settings.Warm,
-		ReauthorizeAfter:  settings.ReauthorizeAfter,
 		SelfCheckInterval: settings.SelfCheckInterval,
 	})
 	if err != nil {

@@ -24,8 +24,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2/ktesting"
 
-	"github.com/kubefan/kubefan/internal/gateway"
 	"github.com/kubefan/kubefan/internal/sandbox"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
 )
 
 // These are set before the first test and never changed.

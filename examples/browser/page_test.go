@@ -15,7 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 
-	"github.com/kubefan/kubefan/internal/gateway"
+	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 var screenshotFile = flag.String("screenshot", "", "save a PNG of the page at this absolute path")
@@ -65,7 +66,7 @@ func TestSameOriginPageFollowsObjectsUntilUnsubscribed(t *testing.T) {
 
 func TestListedOriginIsServedAndOutlastsARestart(t *testing.T) {
 	site := servePage(t)
-	options := gateway.Options{CORSAllowedOrigins: []string{site.URL}, CertDir: t.TempDir()}
+	options := gateway.Options{Options: host.Options{CertDir: t.TempDir()}, CORSAllowedOrigins: []string{site.URL}}
 	g := startGateway(t, options)
 	listed := newTenant(t, "listed")
 	listed.set("before", "one")

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"pgregory.net/rapid"
 
-	"github.com/kubefan/kubefan/internal/property"
+	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
 // isUnsafe is the promise, spelled out apart from the code that keeps it.

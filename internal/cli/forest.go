@@ -10,8 +10,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubefan/kubefan/internal/collector"
-	"github.com/kubefan/kubefan/internal/ownership"
+	"github.com/kubefan/kubefan/internal/operator/collector"
+	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
 
 // GraphFormats are the values of GraphOptions.Output.

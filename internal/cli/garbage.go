@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/collector"
-	"github.com/kubefan/kubefan/internal/ownership"
+	"github.com/kubefan/kubefan/internal/operator/collector"
+	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
 
 // connectTimeout bounds the first request to a cluster.

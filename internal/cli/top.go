@@ -16,7 +16,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/status"
+	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/kubefan/kubefan/internal/status"
+	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 // minPanelHeight has room for a header, a row and the number of the others.

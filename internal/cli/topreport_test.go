@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/kubefan/kubefan/internal/buildinfo"
-	"github.com/kubefan/kubefan/internal/status"
+	"github.com/kubefan/kubefan/internal/kube/buildinfo"
+	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 func busyGateway() *status.Status {

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kubefan/kubefan/internal/property"
+	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
 func TestHowAFileWasSavedDoesNotMatter(t *testing.T) {

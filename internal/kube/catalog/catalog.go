@@ -1,0 +1,209 @@
+// Package catalog knows which resources a cluster serves right now.
+//
+// Custom resources follow the status of their definitions, event by event. The
+// rest come from discovery, which is read again when an APIService changes.
+// Without permission to watch definitions, custom resources count as aggregated.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/kube/follow"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
+)
+
+// The resources that a catalog lists and watches.
+var (
+	Definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	APIServices = schema.GroupVersionResource{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"}
+)
+
+// A Catalog is the set of served resources. It is safe for concurrent use.
+type Catalog struct {
+	discovery  *discovery.DiscoveryClient
+	dynamic    dynamic.Interface
+	started    chan struct{}
+	rediscover wakeup.Signal
+
+	mu         sync.RWMutex // guards the fields below
+	discovered map[schema.GroupVersionResource]*Resource
+	custom     map[string][]*Resource // by the name of their definition
+	services   map[string]Origin      // by the name of the APIService
+	absent     map[absenceKey]*Absence
+	changed    chan struct{}
+	progress   progress
+	// readsDefinitions is set by the first definition that is read.
+	readsDefinitions bool
+}
+
+// New returns the catalog of a cluster. It is empty until Run has started.
+func New(config *rest.Config) (*Catalog, error) {
+	client, err := rest.HTTPClientFor(dynamic.ConfigFor(config))
+	if err != nil {
+		return nil, err
+	}
+	return NewForClient(config, client)
+}
+
+// NewForClient is New with an HTTP client that has been made from config.
+func NewForClient(config *rest.Config, client *http.Client) (*Catalog, error) {
+	// The client serves watches too, so it seldom has a timeout.
+	timed := *client
+	timed.Timeout = cmp.Or(client.Timeout, DiscoveryTimeout)
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, &timed)
+	if err != nil {
+		return nil, err
+	}
+	dynamicClient, err := dynamic.NewForConfigAndClient(config, client)
+	if err != nil {
+		return nil, err
+	}
+	return &Catalog{
+		discovery:  discoveryClient,
+		dynamic:    dynamicClient,
+		started:    make(chan struct{}),
+		rediscover: wakeup.New(),
+		custom:     map[string][]*Resource{},
+		services:   map[string]Origin{},
+		changed:    make(chan struct{}),
+	}, nil
+}
+
+// Run keeps the catalog current until ctx ends.
+func (c *Catalog) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+
+	started := make(chan struct{}, 2)
+	start := func() { started <- struct{}{} }
+	running.Go(func() {
+		follow.Run(ctx, c.dynamic.Resource(Definitions), "", follow.Handler[*unstructured.Unstructured]{
+			Set: func(crd *unstructured.Unstructured) {
+				if err := c.setDefinition(crd); err != nil {
+					klog.FromContext(ctx).Error(err, "Cannot read a CustomResourceDefinition", "name", crd.GetName())
+				}
+			},
+			Delete:  c.deleteDefinition,
+			Started: start,
+		})
+	})
+	running.Go(func() {
+		follow.Run(ctx, c.dynamic.Resource(APIServices), "", follow.Handler[*unstructured.Unstructured]{
+			Set:     c.setService,
+			Delete:  c.deleteService,
+			Started: start,
+		})
+	})
+	for range cap(started) {
+		select {
+		case <-started:
+		case <-ctx.Done():
+			return
+		}
+	}
+	c.keepDiscovering(ctx)
+}
+
+// Started is closed once the catalog has been filled.
+func (c *Catalog) Started() <-chan struct{} { return c.started }
+
+// Changed returns a channel that is closed at the next change.
+func (c *Catalog) Changed() <-chan struct{} {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.changed
+}
+
+func (c *Catalog) announce() {
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
+
+// Lookup returns a served resource, or nil. It returns the same pointer for as
+// long as the resource is served in the same way.
+func (c *Catalog) Lookup(gvr schema.GroupVersionResource) *Resource {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.lookup(gvr)
+}
+
+func (c *Catalog) lookup(gvr schema.GroupVersionResource) *Resource {
+	discovered := c.discovered[gvr]
+	if discovered != nil && discovered.Origin == BuiltIn {
+		return discovered
+	}
+	// An APIService that points elsewhere hides a definition of the same version.
+	if origin, ok := c.services[serviceName(gvr.GroupVersion())]; !ok || origin == Custom {
+		for _, r := range c.custom[gvr.GroupResource().String()] {
+			if r.GroupVersionResource == gvr {
+				return r
+			}
+		}
+	}
+	return discovered
+}
+
+// Find returns the resource that a person names as "pods", "deployments.apps" or
+// "deployments.v1.apps", or nil. With no version it takes the most stable one.
+func (c *Catalog) Find(name string) *Resource {
+	name = strings.ToLower(name)
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+
+	candidates := slices.DeleteFunc(c.served(), func(r *Resource) bool {
+		return r.String() != name && r.GroupResource().String() != name
+	})
+	if len(candidates) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(candidates, func(a, b *Resource) int {
+		return version.CompareKubeAwareVersionStrings(a.Version, b.Version)
+	})
+}
+
+func (c *Catalog) setDefinition(crd *unstructured.Unstructured) error {
+	resources, err := customResources(crd)
+	c.setCustom(crd.GetName(), resources, definitionAbsence(crd, resources))
+	c.setVersion(Definitions, crd.GetName(), crd.GetResourceVersion())
+	return err
+}
+
+func (c *Catalog) deleteDefinition(name cache.ObjectName) {
+	c.setCustom(name.Name, nil, nil)
+	c.setVersion(Definitions, name.Name, "")
+}
+
+// setCustom changes both at once, so that a definition never has neither a resource nor a gap.
+func (c *Catalog) setCustom(name string, resources []*Resource, absence *Absence) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.putAbsence(absenceKey{Definitions, name}, absence)
+	c.readsDefinitions = true
+	if slices.EqualFunc(c.custom[name], resources, func(a, b *Resource) bool { return a.definition == b.definition }) {
+		return
+	}
+	for _, old := range c.custom[name] {
+		// Discovery may have taken it for aggregated, and must not outlive it.
+		if c.lookup(old.GroupVersionResource) == old {
+			delete(c.discovered, old.GroupVersionResource)
+		}
+	}
+	if c.custom[name] = resources; resources == nil {
+		delete(c.custom, name)
+	}
+	c.announce()
+}

@@ -1,0 +1,175 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/kube/selector"
+)
+
+// DiscoveryTimeout is client-go's bound on one reading of discovery.
+const DiscoveryTimeout = 32 * time.Second
+
+const (
+	discoveryInterval = time.Minute
+	discoveryPause    = 500 * time.Millisecond // at least, between two readings
+	// discoveryLag is how long after a change discovery is read once more. It hears
+	// of an APIService no sooner than the catalog does, and then has to fetch it.
+	discoveryLag = 2 * time.Second
+
+	// kube-apiserver puts this label on the APIServices that it registers:
+	// "onstart" for its own groups and "true" for those of definitions.
+	managedLabel = "kube-aggregator.kubernetes.io/automanaged"
+)
+
+func serviceName(gv schema.GroupVersion) string { return gv.Version + "." + gv.Group }
+
+func (c *Catalog) setService(service *unstructured.Unstructured) {
+	origin := Custom
+	if remote, _, _ := unstructured.NestedFieldNoCopy(service.Object, "spec", "service"); remote != nil {
+		origin = Aggregated
+	} else if service.GetLabels()[managedLabel] == "onstart" {
+		origin = BuiltIn
+	}
+	c.changeServices(func() { c.services[service.GetName()] = origin })
+	c.setAbsence(APIServices, service.GetName(), serviceAbsence(service))
+	c.setVersion(APIServices, service.GetName(), service.GetResourceVersion())
+}
+
+func (c *Catalog) deleteService(name cache.ObjectName) {
+	c.changeServices(func() { delete(c.services, name.Name) })
+	c.setAbsence(APIServices, name.Name, nil)
+	c.setVersion(APIServices, name.Name, "")
+}
+
+func (c *Catalog) changeServices(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	c.announce()
+	c.rediscover.Raise()
+}
+
+func (c *Catalog) keepDiscovering(ctx context.Context) {
+	start := sync.OnceFunc(func() { close(c.started) })
+	for next := discoveryInterval; ; {
+		if err := c.discover(ctx); err != nil {
+			klog.FromContext(ctx).V(2).Info("Discovery failed", "err", err)
+			next = 0
+		} else {
+			start()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(discoveryPause):
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.rediscover:
+			next = discoveryLag
+		case <-time.After(next):
+			next = discoveryInterval
+		}
+	}
+}
+
+func (c *Catalog) discover(ctx context.Context) error {
+	_, lists, err := c.discovery.ServerGroupsAndResourcesWithContext(ctx)
+	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
+	if err != nil && !partial {
+		return err
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found := map[schema.GroupVersionResource]*Resource{}
+	listed, described := map[schema.GroupVersion]bool{}, map[string]bool{}
+	for _, list := range lists {
+		gv, err := schema.ParseGroupVersion(list.GroupVersion)
+		if err != nil {
+			return err
+		}
+		origin := c.originOf(gv)
+		listed[gv], described[serviceName(gv)] = true, origin == Aggregated
+		for _, api := range list.APIResources {
+			if strings.Contains(api.Name, "/") || origin == Custom {
+				continue
+			}
+			r := discoveredResource(gv, api, origin)
+			if old := c.discovered[r.GroupVersionResource]; old != nil && old.definition == r.definition {
+				r = old
+			}
+			found[r.GroupVersionResource] = r
+		}
+	}
+	for gvr, old := range c.discovered {
+		// A server that is starting or failing lists less than it serves. If a
+		// built-in resource has really been retired, reading it will say so.
+		gv, name := gvr.GroupVersion(), serviceName(gvr.GroupVersion())
+		_, unknown := failed[gv]
+		_, registered := c.services[name]
+		if found[gvr] == nil && (unknown || registered && !listed[gv] || old.Origin == BuiltIn) && old.Origin == c.originOf(gv) {
+			found[gvr] = old
+			described[name] = described[name] || c.progress.described[name]
+		}
+	}
+	c.discovered, c.progress.described = found, described
+	c.announce()
+	return nil
+}
+
+// originOf asks the group's APIService. Where that cannot be read, only the
+// groups that this build knows count as built in.
+func (c *Catalog) originOf(gv schema.GroupVersion) Origin {
+	if origin, ok := c.services[serviceName(gv)]; ok {
+		if origin == Custom && !c.readsDefinitions {
+			return Aggregated
+		}
+		return origin
+	}
+	if scheme.Scheme.IsVersionRegistered(gv) || gv == Definitions.GroupVersion() || gv == APIServices.GroupVersion() {
+		return BuiltIn
+	}
+	return Aggregated
+}
+
+func discoveredResource(gv schema.GroupVersion, api metav1.APIResource, origin Origin) *Resource {
+	r := &Resource{
+		GroupVersionResource: gv.WithResource(api.Name),
+		Origin:               origin,
+		Kind:                 api.Kind,
+		ListKind:             api.Kind + "List",
+		Namespaced:           api.Namespaced,
+		Verbs:                api.Verbs,
+		Schema:               selector.MetadataOnly,
+		definition:           fmt.Sprint(origin, api.Kind, api.Namespaced, api.Verbs),
+	}
+	if origin == BuiltIn {
+		r.Schema = selector.BuiltIn(r.GroupResource())
+	}
+	return r
+}
+
+// Fixed returns a catalog of built-in resources that never changes, and is not to be Run.
+func Fixed(resources map[schema.GroupVersion][]metav1.APIResource) *Catalog {
+	c := &Catalog{discovered: map[schema.GroupVersionResource]*Resource{}}
+	for gv, list := range resources {
+		for _, api := range list {
+			c.discovered[gv.WithResource(api.Name)] = discoveredResource(gv, api, BuiltIn)
+		}
+	}
+	return c
+}

@@ -1,0 +1,60 @@
+package collector
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/operator/ownership"
+)
+
+var (
+	namespaces = schema.GroupResource{Resource: "namespaces"}
+	pods       = schema.GroupResource{Resource: "pods"}
+)
+
+// isEvents is true of the two resources that Kubernetes' collector does not watch either.
+func isEvents(r *catalog.Resource) bool {
+	return r.Resource == "events" && (r.Group == "" || r.Group == "events.k8s.io")
+}
+
+// preferred returns the most stable version of each kind that has these verbs.
+func preferred(served []*catalog.Resource, verbs ...string) []*catalog.Resource {
+	best := map[schema.GroupKind]*catalog.Resource{}
+	for _, r := range served {
+		rival := best[ownership.KindOf(r)]
+		if r.Supports(verbs...) && (rival == nil ||
+			cmp.Or(version.CompareKubeAwareVersionStrings(r.Version, rival.Version), cmp.Compare(rival.Resource, r.Resource)) > 0) {
+			best[ownership.KindOf(r)] = r
+		}
+	}
+	return slices.Collect(maps.Values(best))
+}
+
+// A kindIndex finds the resource in which to read an owner. It never changes.
+type kindIndex map[schema.GroupVersionKind]*catalog.Resource
+
+// newKindIndex also knows each kind in lower case, as Kubernetes does. A kind that two
+// resources serve has neither, since a 404 from the wrong one would prove nothing.
+func newKindIndex(served []*catalog.Resource) kindIndex {
+	index := kindIndex{}
+	for _, r := range served {
+		if !r.Supports("get") {
+			continue
+		}
+		for _, kind := range []string{r.Kind, strings.ToLower(r.Kind)} {
+			gvk := r.GroupVersion().WithKind(kind)
+			if rival, taken := index[gvk]; taken && rival != r {
+				index[gvk] = nil
+			} else {
+				index[gvk] = r
+			}
+		}
+	}
+	return index
+}

@@ -1,0 +1,167 @@
+package informers
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+)
+
+// A resource says where a kind is served.
+type resource struct {
+	schema.GroupVersionResource
+	namespaced bool
+}
+
+// locate returns the resource of a kind, or nil if it is not served.
+func (p *Pool) locate(gvk schema.GroupVersionKind) (*resource, error) {
+	p.mu.RLock()
+	k := p.kinds[gvk]
+	p.mu.RUnlock()
+	if k != nil {
+		return k.resource.Load(), nil
+	}
+	if r := p.catalog.FindKind(gvk); r != nil {
+		return &resource{r.GroupVersionResource, r.Namespaced}, nil
+	}
+	if p.options.Mapper == nil {
+		return nil, nil
+	}
+	mapping, err := p.options.Mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
+	switch {
+	case meta.IsNoMatchError(err):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	return &resource{mapping.Resource, mapping.Scope.Name() == meta.RESTScopeNameNamespace}, nil
+}
+
+// discover is locate without a memory: a mapper never forgets a kind.
+func (p *Pool) discover(ctx context.Context, gvk schema.GroupVersionKind) (*resource, error) {
+	// The catalog is up to date on the definitions that it may watch.
+	if r := p.catalog.FindKind(gvk); r != nil && r.Origin == catalog.Custom {
+		return &resource{r.GroupVersionResource, r.Namespaced}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, catalog.DiscoveryTimeout)
+	defer cancel()
+	list, err := p.clients.discovery.ServerResourcesForGroupVersionWithContext(ctx, gvk.GroupVersion().String())
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	for _, api := range list.APIResources {
+		if api.Kind == gvk.Kind && !strings.Contains(api.Name, "/") {
+			return &resource{gvk.GroupVersion().WithResource(api.Name), api.Namespaced}, nil
+		}
+	}
+	return nil, nil
+}
+
+// keepLocated follows a kind's definition. It costs nothing until the kind goes missing,
+// or its selectable fields would let one informer do the work of two.
+func (k *kind) keepLocated(ctx context.Context) {
+	logger := klog.FromContext(ctx).WithValues("kind", k.gvk)
+	if k.resource.Load() == nil {
+		logger.Info("Waiting for a kind to be served")
+	}
+	var catalogChanged <-chan struct{}
+	for missingSince := time.Now(); ; {
+		missing, wantsFields := k.doubts()
+		if missing || wantsFields || catalogChanged != nil {
+			catalogChanged = k.pool.Catalog().Changed()
+		}
+		if missing {
+			if r, err := k.pool.discover(ctx, k.gvk); err != nil {
+				logger.V(2).Info("Discovery failed", "err", err)
+			} else if k.moveTo(r) {
+				logger.Info("A kind came or went", "served", r != nil)
+			}
+		}
+		if r := k.pool.catalog.FindKind(k.gvk); r != nil && r.Origin == catalog.Custom {
+			k.setSchema(r.Schema)
+		}
+
+		var retry <-chan time.Time
+		if missing {
+			retry = time.After(retryDelay(missingSince))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.relocate:
+		case <-catalogChanged:
+		case <-retry:
+		}
+		if !missing {
+			missingSince = time.Now()
+		}
+	}
+}
+
+func (k *kind) doubts() (missing, wantsFields bool) {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	missing = k.resource.Load() == nil || slices.ContainsFunc(k.demands, func(d *demand) bool {
+		return d.informer != nil && apierrors.IsNotFound(d.informer.err)
+	})
+	wantsFields = len(k.demands) > 1 && k.schema == selector.MetadataOnly && slices.ContainsFunc(k.demands, func(d *demand) bool {
+		return d.Filter.LooksBeyondMetadata()
+	})
+	return missing, wantsFields
+}
+
+// moveTo starts the kind afresh at another resource, or at none, and reports whether
+// that was a change.
+func (k *kind) moveTo(r *resource) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if old := k.resource.Load(); old == r || old != nil && r != nil && *old == *r {
+		return false
+	}
+	k.setResource(nil)
+	for s := range k.selections {
+		s.rebind()
+	}
+	k.plan()
+	k.setResource(r)
+	for s := range k.selections {
+		s.rebind()
+	}
+	k.plan()
+	return true
+}
+
+func (k *kind) setResource(r *resource) {
+	k.resource.Store(r)
+	if k.schema = selector.MetadataOnly; r != nil {
+		k.schema = selector.BuiltIn(r.GroupResource())
+	}
+}
+
+func (k *kind) setSchema(fields *selector.Schema) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.schema == fields {
+		return
+	}
+	k.schema = fields
+	for _, d := range k.demands {
+		d.wider = k.widerThan(d)
+	}
+	k.plan()
+}
+
+func (k *kind) notServed() error {
+	return &meta.NoKindMatchError{GroupKind: k.gvk.GroupKind(), SearchedVersions: []string{k.gvk.Version}}
+}

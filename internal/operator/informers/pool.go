@@ -1,0 +1,161 @@
+// Package informers shares informers among the users in one process.
+//
+// A user selects part of a kind: the union of some terms, in one form. The pool runs an
+// informer for each term that no other covers, moves selections between informers as
+// terms come and go, and stops an informer when nothing needs it.
+//
+// A Selection promises its handlers that they hear of an object's states in order and of
+// none twice, that an object which moves between terms is never reported deleted, and that
+// a move between informers loses nothing. As with any informer, a relist skips states. It
+// promises its readers that they see every write that the pool was told of.
+//
+// All of that rests on resourceVersions being numbers that grow within one resource.
+// Handlers never block an informer; like client-go's, their queues have no bound.
+//
+// Lock order: Pool.mu, kind.mu, then the locks of the runner and of listeners.
+package informers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
+)
+
+// ErrStopped is returned by a selection that has been stopped, or whose pool has.
+var ErrStopped = errors.New("the informer has been stopped")
+
+// Options configures a Pool. Only Config is required.
+type Options struct {
+	Config     *rest.Config
+	HTTPClient *http.Client
+	// Scheme has the Go types of the Typed form. The default is client-go's.
+	Scheme *runtime.Scheme
+	// Mapper finds the resource of a kind that the catalog does not know.
+	Mapper meta.RESTMapper
+	// OnWatchError is told of each list or watch that fails. The default logs it.
+	OnWatchError cache.WatchErrorHandlerWithContext
+	// NewInformer makes the informers that feed the pool, in place of bare reflectors.
+	NewInformer func(cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers) cache.SharedIndexInformer
+}
+
+// A Provider shares its pool.
+type Provider interface{ InformerPool() *Pool }
+
+// A Pool holds the informers of one cluster. It is safe for concurrent use.
+type Pool struct {
+	options Options
+	clients *clients
+	runner  *runner
+
+	catalog       *catalog.Catalog
+	catalogIsUsed atomic.Bool
+
+	mu    sync.RWMutex // guards kinds
+	kinds map[schema.GroupVersionKind]*kind
+}
+
+// New returns a pool. Its informers start with Run.
+func New(options Options) (*Pool, error) {
+	if options.Scheme == nil {
+		options.Scheme = scheme.Scheme
+	}
+	if options.OnWatchError == nil {
+		options.OnWatchError = cache.DefaultWatchErrorHandler
+	}
+	clients, err := newClients(options)
+	if err != nil {
+		return nil, err
+	}
+	served, err := catalog.NewForClient(options.Config, clients.http)
+	if err != nil {
+		return nil, err
+	}
+	return &Pool{options: options, clients: clients, runner: newRunner(), catalog: served, kinds: map[schema.GroupVersionKind]*kind{}}, nil
+}
+
+// Run runs the informers until ctx ends, and returns when they and their handlers have.
+func (p *Pool) Run(ctx context.Context) error { return p.runner.run(ctx) }
+
+// HasStarted reports whether Run has been called.
+func (p *Pool) HasStarted() bool { return wakeup.Happened(p.runner.started) }
+
+// Started is closed once Run has been called.
+func (p *Pool) Started() <-chan struct{} { return p.runner.started }
+
+// Catalog returns the cluster's catalog. That watches every CustomResourceDefinition, so
+// it runs only from its first use.
+func (p *Pool) Catalog() *catalog.Catalog {
+	if !p.catalogIsUsed.Swap(true) {
+		p.runner.spawn(p.catalog.Run)
+	}
+	return p.catalog
+}
+
+// A Want says what a selection is for.
+type Want struct {
+	// User names the selection in the pool's status.
+	User string
+	Kind schema.GroupVersionKind
+	Form Form
+	// Terms may be nil, for a selection that has not synced until SetTerms is called.
+	Terms *Terms
+}
+
+// Select returns a selection, which keeps its informers running until it is stopped.
+// A kind that is not served is empty until it is.
+func (p *Pool) Select(want Want) (*Selection, error) {
+	if _, err := want.Form.newObject(p.options.Scheme, want.Kind); err != nil {
+		return nil, err
+	}
+	found, err := p.locate(want.Kind)
+	if err != nil {
+		return nil, fmt.Errorf("finding the resource of %s: %w", want.Kind.Kind, err)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	k := p.kinds[want.Kind]
+	if k == nil {
+		k = newKind(p, want.Kind, found)
+		p.kinds[want.Kind] = k
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	s := newSelection(k, want)
+	k.selections[s] = struct{}{}
+	s.setTerms(want.Terms)
+	return s, nil
+}
+
+// Stop ends the selection and its handlers. It may be called more than once.
+func (s *Selection) Stop() {
+	k := s.kind
+	k.pool.mu.Lock()
+	defer k.pool.mu.Unlock()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if s.stopped {
+		return
+	}
+	s.stop()
+	delete(k.selections, s)
+	k.plan()
+	if len(k.selections) == 0 {
+		k.stop()
+		delete(k.pool.kinds, k.gvk)
+	}
+}

@@ -1,0 +1,272 @@
+package informers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubefan/kubefan/internal/kube/selector"
+)
+
+// maxLookUps is how many writes of unknown outcome a read asks about one by one. With
+// more, it waits for the informer to catch up.
+const maxLookUps = 64
+
+// ErrNotSynced wraps the error of a context that ended before a selection could be read.
+var ErrNotSynced = errors.New("the informer has not synced")
+
+// Namespaced reports the kind's scope. It fails with a *meta.NoKindMatchError while the
+// kind is not served.
+func (s *Selection) Namespaced() (bool, error) {
+	r := s.kind.resource.Load()
+	if r == nil {
+		return false, s.kind.notServed()
+	}
+	return r.namespaced, nil
+}
+
+// Covers reports whether the selection has every object that one of the filters selects.
+func (s *Selection) Covers(filters ...selector.Filter) bool {
+	s.kind.mu.RLock()
+	defer s.kind.mu.RUnlock()
+	var terms []selector.Filter
+	for _, filter := range filters {
+		terms = terms[:0]
+		for b := range s.bindingsIn(filter.Namespace()) {
+			terms = append(terms, b.demand.Filter)
+		}
+		if !selector.Covers(filter, terms...) {
+			return false
+		}
+	}
+	return true
+}
+
+// Get returns a member, or an Item with no Object. If stale, it does not ask the server
+// for the outcome of a write.
+func (s *Selection) Get(ctx context.Context, key types.NamespacedName, stale bool) (Item, error) {
+	if err := s.lockForRead(ctx, key, stale); err != nil {
+		return Item{}, err
+	}
+	defer s.kind.mu.RUnlock()
+	if m := s.current(key); m != nil {
+		return m.Item, nil
+	}
+	return Item{}, nil
+}
+
+// A Query narrows a List. Its zero value selects all members.
+type Query struct {
+	Namespace string
+	// Labels are those of the objects as they are held, after any transform.
+	Labels  labels.Selector
+	Indexed []IndexedValue
+	// Fields has field requirements for which there is no index.
+	Fields selector.Filter
+	Limit  int
+	Stale  bool // as for Get
+}
+
+// ErrUnknownField says that a query's fields cannot be told from the objects that are held.
+var ErrUnknownField = errors.New("only the server can apply the field selector")
+
+// List returns the members that a query selects, in no order.
+func (s *Selection) List(ctx context.Context, q Query) ([]Item, error) {
+	if err := s.lockForRead(ctx, types.NamespacedName{Namespace: q.Namespace}, q.Stale); err != nil {
+		return nil, err
+	}
+	defer s.kind.mu.RUnlock()
+
+	matchesFields, err := s.fieldMatcher(q)
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range q.Indexed {
+		if s.indexes[v.Index] == nil {
+			return nil, fmt.Errorf("index with name %s does not exist", v.Index)
+		}
+	}
+	candidates, size, unchecked := s.members.in(q.Namespace), s.members.count(q.Namespace), q.Indexed
+	if len(q.Indexed) > 0 {
+		found := s.indexes[q.Indexed[0].Index].members[q.Indexed[0].Value]
+		candidates, size, unchecked = maps.All(found), len(found), q.Indexed[1:]
+	}
+
+	items := make([]Item, 0, size)
+	add := func(m *member, indexed []IndexedValue) (more bool) {
+		if (q.Labels == nil || q.Labels.Matches(labels.Set(m.Object.GetLabels()))) && matchesFields(m.entry) &&
+			!slices.ContainsFunc(indexed, func(v IndexedValue) bool { return !s.indexes[v.Index].has(m, v.Value) }) {
+			items = append(items, m.Item)
+		}
+		return q.Limit <= 0 || len(items) < q.Limit
+	}
+	corrections := s.corrections(q.Namespace)
+	for _, m := range corrections {
+		if m != nil && !add(m, q.Indexed) {
+			return items, nil
+		}
+	}
+	for key, m := range candidates {
+		if _, corrected := corrections[key]; !corrected && !add(m, unchecked) {
+			break
+		}
+	}
+	return items, nil
+}
+
+// fieldMatcher applies what is left of a query's fields once the terms have been.
+func (s *Selection) fieldMatcher(q Query) (func(*entry) bool, error) {
+	applied, transformed := true, false
+	if !q.Fields.Unrestricted() {
+		for b := range s.bindingsIn(q.Namespace) {
+			applied = applied && selector.Covers(b.demand.Filter, q.Fields)
+			transformed = transformed || b.demand.Policy.Transform != nil
+		}
+	}
+	if applied {
+		return func(*entry) bool { return true }, nil
+	}
+	form := s.form
+	if transformed {
+		form = Metadata
+	}
+	matches, exact := s.kind.matcher(q.Fields, form, &Policy{})
+	if !exact {
+		return nil, ErrUnknownField
+	}
+	return matches, nil
+}
+
+// current returns an object's state for a reader, which may be ahead of the handlers.
+func (s *Selection) current(key types.NamespacedName) *member {
+	m := s.members.get(key)
+	var told revision // an assumption older than this says nothing new
+	if m != nil {
+		told = m.revision + 1
+	}
+	if d := s.departures[key]; d != nil {
+		told = max(told, d.revision)
+		if v, _ := s.judge(key, d, (*informer).known); v == gone {
+			m = nil
+		}
+	}
+
+	superseded := false
+	for b := range s.bindingsIn(key.Namespace) {
+		a := b.source.assumed(key)
+		superseded = superseded || a != nil && a.revision >= told
+	}
+	if !superseded {
+		return m
+	}
+	var newest *member
+	for b := range s.bindingsIn(key.Namespace) {
+		e := b.source.objects.get(key)
+		if a := b.source.assumed(key); a != nil {
+			e = a.entry
+		}
+		if b.offers(e) && (newest == nil || e.revision > newest.revision) {
+			newest = &member{e, b.item(e)}
+		}
+	}
+	if newest != nil && m != nil && newest.revision < m.revision {
+		return m
+	}
+	return newest
+}
+
+// corrections returns the objects for which current differs from members.
+func (s *Selection) corrections(namespace string) map[types.NamespacedName]*member {
+	var corrections map[types.NamespacedName]*member
+	for key := range s.unsettled(namespace) {
+		if m := s.current(key); m != s.members.get(key) {
+			if corrections == nil {
+				corrections = map[types.NamespacedName]*member{}
+			}
+			corrections[key] = m
+		}
+	}
+	return corrections
+}
+
+func (s *Selection) unsettled(namespace string) iter.Seq[types.NamespacedName] {
+	return func(yield func(types.NamespacedName) bool) {
+		for key := range s.departures {
+			if (namespace == "" || namespace == key.Namespace) && !yield(key) {
+				return
+			}
+		}
+		for b := range s.bindingsIn(namespace) {
+			for key, a := range b.source.ahead.in(cmp.Or(namespace, b.namespace)) {
+				if (a.entry != nil || s.members.get(key) != nil) && !yield(key) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// lockForRead takes the kind's read lock at a moment when the objects under a key, which
+// may lack a name or a namespace, have been listed and reflect the writes made so far.
+func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, stale bool) error {
+	k := s.kind
+	k.mu.RLock()
+	for writes := k.writes; ; k.mu.RLock() {
+		ready, err := s.ready(key.Namespace)
+		if err == nil && k.resource.Load() == nil {
+			err = k.notServed()
+		}
+		var doubts map[*informer][]types.NamespacedName
+		for b := range s.bindingsIn(key.Namespace) {
+			if keys := b.source.doubtsAbout(key, writes); len(keys) > 0 && !stale {
+				if doubts == nil {
+					doubts = map[*informer][]types.NamespacedName{}
+				}
+				doubts[b.source] = keys
+			}
+		}
+		if ready && err == nil && doubts == nil {
+			return nil
+		}
+		k.mu.RUnlock()
+
+		switch {
+		case err != nil:
+		case !ready:
+			err = k.await(ctx, func() (bool, error) { return s.ready(key.Namespace) })
+			if err != nil && errors.Is(err, ctx.Err()) {
+				err = fmt.Errorf("%w: %w", ErrNotSynced, err)
+			}
+		default:
+			if err = resolve(ctx, doubts); errors.Is(err, ErrStopped) && !s.IsStopped() {
+				err = nil // the binding has moved to another informer
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func resolve(ctx context.Context, doubts map[*informer][]types.NamespacedName) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxRequests)
+	for i, keys := range doubts {
+		if len(keys) > maxLookUps || slices.ContainsFunc(keys, func(key types.NamespacedName) bool { return key.Name == "" }) {
+			group.Go(func() error { return i.catchUp(ctx) })
+			continue
+		}
+		for _, key := range keys {
+			group.Go(func() error { return i.lookUp(ctx, key) })
+		}
+	}
+	return group.Wait()
+}

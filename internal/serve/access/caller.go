@@ -1,0 +1,157 @@
+package access
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
+	"k8s.io/apiserver/pkg/authentication/request/websocket"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+)
+
+// A Caller is whoever made a request. It never changes.
+type Caller struct {
+	// User is whom the credential names, before any impersonation. It is nil for
+	// a token that the cluster could not be asked about: such a request can still
+	// be forwarded.
+	User user.Info
+	// Expires is when the credential does, or zero if that is unknown.
+	Expires time.Time
+
+	unverified    error // why User is nil
+	kind          credentialKind
+	token         string
+	impersonation http.Header // the Impersonate-* headers, or nil
+	address       string      // of the client's host
+	id            digest      // of the credential and the impersonation
+}
+
+type credentialKind int
+
+const (
+	noCredential credentialKind = iota
+	tokenCredential
+	certificateCredential // the caller's own, or a front proxy's
+)
+
+type digest [sha256.Size]byte
+
+// digestOf takes strings, and slices and maps of them.
+func digestOf(parts ...any) digest { return sha256.Sum256(fmt.Appendf(nil, "%q", parts)) }
+
+var (
+	errUnauthorized = apierrors.NewUnauthorized("Unauthorized")
+	anonymous       = &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}
+)
+
+// Authenticate returns the caller of r, trying credentials in kube-apiserver's
+// order, and removes them from the headers of r. It fails only with a 401.
+func (c *Controller) Authenticate(r *http.Request) (*Caller, error) {
+	caller := &Caller{impersonation: takeImpersonation(r.Header)}
+	caller.address, _, _ = net.SplitHostPort(r.RemoteAddr)
+	certified, certificateErr := c.certificates.Load().authenticate(r)
+	token, tokenErr := takeToken(r)
+
+	switch {
+	case certified != nil:
+		caller.kind, caller.User, caller.Expires = certificateCredential, certified, r.TLS.PeerCertificates[0].NotAfter
+		caller.id = digestOf("certificate", certified.GetName(), certified.GetUID(), certified.GetGroups(), certified.GetExtra(), caller.impersonation)
+	case token != "":
+		caller.kind, caller.token = tokenCredential, token
+		caller.id = digestOf("token", token, caller.impersonation)
+		known, err := c.identify(r.Context(), caller)
+		if apierrors.IsUnauthorized(err) {
+			return nil, err
+		}
+		if known == nil {
+			caller.unverified = err
+		} else {
+			// Share the token's memory with the other requests that carry it.
+			caller.token, caller.User, caller.Expires = known.token, known.user, known.expires
+		}
+	case certificateErr != nil || tokenErr != nil:
+		klog.FromContext(r.Context()).V(2).Info("Refused a credential", "certificate", certificateErr, "token", tokenErr)
+		return nil, errUnauthorized
+	default:
+		caller.User, caller.id = anonymous, digestOf("anonymous", caller.impersonation)
+	}
+	return caller, nil
+}
+
+func takeImpersonation(header http.Header) http.Header {
+	var taken http.Header
+	for name, values := range header {
+		if strings.HasPrefix(name, "Impersonate-") {
+			if taken == nil {
+				taken = http.Header{}
+			}
+			taken[name] = values
+			delete(header, name)
+		}
+	}
+	return taken
+}
+
+// takeToken removes the bearer token from both of the places that it can be in.
+func takeToken(r *http.Request) (token string, err error) {
+	capture := authenticator.TokenFunc(func(_ context.Context, found string) (*authenticator.Response, bool, error) {
+		token = found
+		return nil, true, nil
+	})
+	_, _, err = websocket.NewProtocolAuthenticator(capture).AuthenticateRequest(r)
+	if _, ok, _ := bearertoken.New(capture).AuthenticateRequest(r); ok {
+		err = nil // the header comes first
+	}
+	return token, err
+}
+
+// Anonymous reports whether the caller presented no credential. Only the cluster
+// knows whether it admits such callers at all.
+func (c *Caller) Anonymous() bool { return c.kind == noCredential }
+
+// Verified returns nil if it is known who the caller is, and otherwise a 429 or 503.
+func (c *Caller) Verified() error { return c.unverified }
+
+// ID is the same for two requests only if they have the same credential and impersonation.
+func (c *Caller) ID() [sha256.Size]byte { return c.id }
+
+// Flow names whom a request is counted against for limits and fairness. The pods
+// of one service account count apart, and unknown callers by their address.
+func (c *Caller) Flow() string {
+	if c.User == nil || c.Anonymous() {
+		return "address " + c.address
+	}
+	return flowOf(c.User)
+}
+
+func flowOf(u user.Info) string {
+	if pod := u.GetExtra()[serviceaccount.PodNameKey]; len(pod) > 0 {
+		return fmt.Sprintf("user %q in pod %q", u.GetName(), pod[0])
+	}
+	return fmt.Sprintf("user %q", u.GetName())
+}
+
+// Identity returns as whom a caller's request is forwarded. Impersonation cannot
+// be nested, so that of a caller with a certificate is decided here.
+func (c *Controller) Identity(ctx context.Context, caller *Caller, info *request.RequestInfo) (upstream.Identity, error) {
+	if caller.kind != certificateCredential {
+		return upstream.Identity{Token: caller.token, Impersonation: caller.impersonation}, nil
+	}
+	as, err := c.impersonate(ctx, caller, caller.User, info, func(check) {})
+	if err != nil {
+		return upstream.Identity{}, err
+	}
+	return upstream.Identity{User: as}, nil
+}

@@ -1,0 +1,163 @@
+// Package gateway puts the parts of kubefan serve together, and starts and stops
+// them in order.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/serve/reads"
+	"github.com/kubefan/kubefan/internal/serve/routes"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/view"
+)
+
+// A Gateway is a running kubefan serve.
+type Gateway struct {
+	options     Options
+	reads       *reads.Service
+	server      *routes.Server
+	host        *host.Host
+	nodeViewURL string
+	views       *view.Views
+	started     chan struct{}
+	createdAt   time.Time
+}
+
+// New checks the options and the cluster, and binds the port. Its error is one
+// line for the person who gave the options. The gateway must then be Run.
+func New(ctx context.Context, options Options) (g *Gateway, err error) {
+	if err := options.complete(); err != nil {
+		return nil, err
+	}
+	g = &Gateway{options: options, started: make(chan struct{}), createdAt: time.Now()}
+	if g.host, err = host.New(options.Options); err != nil {
+		return nil, err
+	}
+
+	client, err := upstream.NewClient(options.Upstream)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	defer func() {
+		if err != nil {
+			client.Close()
+		}
+	}()
+	if g.reads, err = g.newReads(ctx, client); err != nil {
+		return nil, err
+	}
+	g.views = view.New(g.reads.Pool, g.reads.Catalog, g.reads.Access)
+	g.reads.Views = g.views
+	g.server, err = g.host.Bind(ctx, routes.Options{
+		Reads:          g.reads,
+		Started:        g.started,
+		Warmed:         g.reads.Pool.Warmed,
+		Own:            g.ownRoutes(),
+		AllowedOrigins: options.CORSAllowedOrigins,
+	})
+	if port := options.NodeViewPort; err == nil && port != nil {
+		g.nodeViewURL, err = g.host.AddPort(ctx, *port, "--node-view-port", g.server.SelfView())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads.Service, error) {
+	options := &g.options
+	version, err := reach(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	s := &reads.Service{Upstream: client}
+	if s.Access, err = access.New(ctx, client, g.host.AccessOptions(version)); err != nil {
+		return nil, err
+	}
+	if s.Catalog, err = catalog.New(client.Config()); err != nil {
+		return nil, err
+	}
+	warm, cached, err := resolveWarm(ctx, client, options)
+	if err != nil {
+		return nil, err
+	}
+	s.CachedGets = cached
+	s.Pool = upstream.NewPool(client, s.Catalog, upstream.PoolOptions{
+		Warm:              warm,
+		IdleTimeout:       options.IdleTimeout,
+		SelfCheckInterval: options.SelfCheckInterval,
+		MemoryLimit:       options.MemoryLimit,
+	})
+	reportMissingPermissions(ctx, client, warm)
+	return s, nil
+}
+
+// Run serves until ctx ends, and then shuts down gracefully.
+func (g *Gateway) Run(ctx context.Context) error {
+	defer g.reads.Upstream.Close()
+	return g.host.Run(ctx, g.runParts)
+}
+
+func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
+	accessStarted, poolStarted := make(chan struct{}), make(chan struct{})
+	running.Go(func() { g.reads.Catalog.Run(ctx) })
+	running.Go(func() { g.views.Run(ctx) })
+	running.Go(func() { g.server.Meter().Run(ctx) })
+	running.Go(func() { g.keepGraphForNodes(ctx) })
+	running.Go(func() { g.reads.Access.Run(ctx, func() { close(accessStarted) }) })
+	running.Go(func() { g.reads.Pool.Run(ctx, func() { close(poolStarted) }) })
+	running.Go(func() {
+		for _, started := range []<-chan struct{}{g.reads.Catalog.Started(), accessStarted, poolStarted} {
+			select {
+			case <-started:
+			case <-ctx.Done():
+				return
+			}
+		}
+		close(g.started)
+	})
+}
+
+// keepGraphForNodes keeps the graph while nodes may hold leases that rest on it, and
+// has it built again soon after a refill.
+func (g *Gateway) keepGraphForNodes(ctx context.Context) {
+	var neededUntil time.Time
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-g.reads.Access.NodeGrants():
+			neededUntil = time.Now().Add(cmp.Or(g.options.ReauthorizeAfter, host.DefaultReauthorizeAfter))
+		case <-ticks:
+		}
+		if time.Now().Before(neededUntil) {
+			g.views.KeepGraph(ctx)
+		}
+	}
+}
+
+// URL returns where the gateway can be reached from this machine.
+func (g *Gateway) URL() string { return g.host.URL() }
+
+// NodeViewURL returns the same for --node-view-port, or "" if there is none.
+func (g *Gateway) NodeViewURL() string { return g.nodeViewURL }
+
+// CAFile returns the file that verifies the gateway's own certificate, or "" if
+// it was given one.
+func (g *Gateway) CAFile() string { return g.host.CAFile() }
+
+// Stats compare the watches that the gateway serves with those it has open
+// upstream to do so.
+type Stats struct{ WatchesServed, WatchesUpstream int }
+
+// Stats returns the current figures.
+func (g *Gateway) Stats() Stats {
+	return Stats{WatchesServed: g.server.Stats().Watches, WatchesUpstream: g.reads.Upstream.Watches()}
+}

@@ -1,0 +1,180 @@
+// Package host is what kubefan serve and kubefan node have in common as processes:
+// ports, the certificate, auditing, the check of permissions, and the order of a shutdown.
+package host
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/serve/routes"
+)
+
+const (
+	// requestGrace is how long requests other than watches get to finish at shutdown.
+	requestGrace = 5 * time.Second
+	// maxStreams bounds the concurrent requests on one connection.
+	maxStreams = 1000
+)
+
+// A Host runs one routes.Server over TLS.
+type Host struct {
+	options     Options
+	certificate *servingCertificate
+	audit       audit.Backend // nil if nothing is audited
+	recording   routes.Audit
+	server      *routes.Server
+	ports       []port // the first is --secure-port
+}
+
+type port struct {
+	net.Listener
+	handler http.Handler
+}
+
+// New checks the options. Its error is one line for the person who gave them.
+func New(options Options) (h *Host, err error) {
+	if err := options.complete(); err != nil {
+		return nil, err
+	}
+	h = &Host{options: options}
+	if h.certificate, err = newServingCertificate(&options); err != nil {
+		return nil, err
+	}
+	if h.audit, h.recording, err = newAudit(options.Audit); err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// Bind makes the server, with the host's limits and auditing, and gives it
+// --secure-port. The host must then be Run.
+func (h *Host) Bind(ctx context.Context, options routes.Options) (*routes.Server, error) {
+	options.Audit, options.Limits = h.recording, routes.Limits{
+		WatchesPerCaller: h.options.MaxWatchesPerCaller,
+		ListsPerCaller:   h.options.MaxListsPerCaller,
+		Lists:            h.options.MaxLists,
+		StallTimeout:     h.options.StallTimeout,
+	}
+	h.server = routes.New(options)
+	_, err := h.AddPort(ctx, h.options.SecurePort, "--secure-port", h.server)
+	return h.server, err
+}
+
+// AddPort binds a further port, and returns its URL. If it cannot, it lets go of them all.
+func (h *Host) AddPort(ctx context.Context, number int, flag string, handler http.Handler) (string, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(h.options.BindAddress, strconv.Itoa(number)))
+	if err != nil {
+		h.closePorts()
+		return "", fmt.Errorf("%w; choose another --bind-address or %s", err, flag)
+	}
+	h.ports = append(h.ports, port{listener, handler})
+	return urlOf(listener), nil
+}
+
+func (h *Host) closePorts() {
+	for _, p := range h.ports {
+		_ = p.Close()
+	}
+}
+
+// Run serves until ctx ends, and then shuts down gracefully. The parts that
+// runParts starts outlive ctx, since watches need them while they are drained.
+func (h *Host) Run(ctx context.Context, runParts func(context.Context, *sync.WaitGroup)) error {
+	parts, stopParts := context.WithCancel(context.WithoutCancel(ctx))
+	if h.audit != nil {
+		if err := h.audit.Run(parts.Done()); err != nil {
+			stopParts()
+			h.closePorts()
+			return fmt.Errorf("cannot start auditing: %w", err)
+		}
+		defer h.audit.Shutdown()
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stopParts()
+	running.Go(func() { h.certificate.run(parts) })
+	runParts(parts, &running)
+
+	web := h.httpServer(parts)
+	failed := make(chan error, len(h.ports))
+	for _, p := range h.ports {
+		running.Go(func() { failed <- web.ServeTLS(p.Listener, "", "") })
+	}
+	select {
+	case err := <-failed:
+		return errors.Join(err, web.Close())
+	case <-ctx.Done():
+		return h.shutDown(parts, web)
+	}
+}
+
+func (h *Host) httpServer(ctx context.Context) *http.Server {
+	type handlerKey struct{}
+	handlers := map[string]http.Handler{}
+	for _, p := range h.ports {
+		handlers[p.Addr().String()] = p.handler
+	}
+	return &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r.Context().Value(handlerKey{}).(http.Handler).ServeHTTP(w, r)
+		}),
+		BaseContext: func(l net.Listener) context.Context {
+			return context.WithValue(ctx, handlerKey{}, handlers[l.Addr().String()])
+		},
+		TLSConfig: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			GetCertificate: h.certificate.get,
+			ClientAuth:     tls.RequestClientCert, // package access verifies it
+		},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams,
+			MaxReadFrameSize:     256 << 10,
+			WriteByteTimeout:     h.options.StallTimeout,
+		},
+		MaxHeaderBytes:    routes.MaxHeaderSize,
+		ReadHeaderTimeout: 32 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		ErrorLog:          slog.NewLogLogger(logr.ToSlogHandler(klog.FromContext(ctx)), slog.LevelInfo),
+	}
+}
+
+func (h *Host) shutDown(ctx context.Context, web *http.Server) error {
+	h.server.FailReadiness()
+	time.Sleep(h.options.ShutdownDelay)
+
+	// A client whose watch ends must dial again, and so reach another replica.
+	web.SetKeepAlivesEnabled(false)
+	h.server.Drain(h.options.ShutdownGrace)
+
+	ctx, cancel := context.WithTimeout(ctx, requestGrace)
+	defer cancel()
+	_ = web.Shutdown(ctx) // whatever is left, such as a followed log, is cut off
+	h.server.AwaitWatches(ctx)
+	return web.Close()
+}
+
+// URL returns where --secure-port can be reached from this machine.
+func (h *Host) URL() string { return urlOf(h.ports[0]) }
+
+func urlOf(listener net.Listener) string {
+	host, port, _ := net.SplitHostPort(listener.Addr().String())
+	if net.ParseIP(host).IsUnspecified() {
+		host = DefaultBindAddress
+	}
+	return "https://" + net.JoinHostPort(host, port)
+}
+
+// CAFile returns the file that verifies the host's own certificate, or "" if it was given one.
+func (h *Host) CAFile() string { return h.certificate.caFile }

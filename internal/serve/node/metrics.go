@@ -1,0 +1,13 @@
+package node
+
+import "github.com/kubefan/kubefan/internal/serve/host"
+
+func (n *Node) collect(s host.Scrape) {
+	var stale float64
+	for _, c := range n.memory {
+		if c.state.Load().holding != nil && !c.current.Load() {
+			stale++
+		}
+	}
+	s.Gauge("node_stale_copies", "Copies of a resource that are served while no watch keeps them current.", stale, nil)
+}

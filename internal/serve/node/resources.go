@@ -1,0 +1,156 @@
+package node
+
+import (
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+
+	"github.com/kubefan/kubefan/api/node/v1alpha1"
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/apidocs"
+	"github.com/kubefan/kubefan/internal/serve/view"
+)
+
+// A resource is one that a node API may serve.
+type resource struct {
+	version schema.GroupVersion
+	apidocs.Resource
+}
+
+func (r resource) name() schema.GroupVersionResource { return r.version.WithResource(r.Name) }
+
+const namespaced, clusterScoped = true, false
+
+func readOnly[Object, List any](version schema.GroupVersion, name string, namespaced bool, shortNames ...string) resource {
+	object := reflect.TypeFor[Object]()
+	r := resource{version, apidocs.Resource{Object: object, List: reflect.TypeFor[List](), APIResource: metav1.APIResource{
+		Name: name, SingularName: strings.ToLower(object.Name()), Kind: object.Name(),
+		Namespaced: namespaced, ShortNames: shortNames, Verbs: []string{"get", "list", "watch"},
+	}}}
+	if r.name().GroupResource() == view.Pods {
+		r.Categories = []string{"all"}
+	}
+	return r
+}
+
+var (
+	core = corev1.SchemeGroupVersion
+
+	narrowed = []resource{
+		readOnly[corev1.Pod, corev1.PodList](core, "pods", namespaced, "po"),
+		readOnly[corev1.Node, corev1.NodeList](core, "nodes", clusterScoped, "no"),
+		readOnly[corev1.Secret, corev1.SecretList](core, "secrets", namespaced),
+		readOnly[corev1.ConfigMap, corev1.ConfigMapList](core, "configmaps", namespaced, "cm"),
+		readOnly[corev1.ServiceAccount, corev1.ServiceAccountList](core, "serviceaccounts", namespaced, "sa"),
+		readOnly[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](core, "persistentvolumeclaims", namespaced, "pvc"),
+		readOnly[corev1.PersistentVolume, corev1.PersistentVolumeList](core, "persistentvolumes", clusterScoped, "pv"),
+		readOnly[resourcev1.ResourceClaim, resourcev1.ResourceClaimList](resourcev1.SchemeGroupVersion, "resourceclaims", namespaced),
+	}
+
+	fromKubelet = []resource{
+		{core, apidocs.Resource{APIResource: metav1.APIResource{Name: "pods/log", Kind: "Pod", Namespaced: true, Verbs: []string{"get"}}}},
+		{schema.GroupVersion{Group: v1alpha1.GroupName, Version: v1alpha1.Version}, apidocs.Resource{
+			APIResource: metav1.APIResource{Name: v1alpha1.StatsResource, SingularName: v1alpha1.StatsResource, Kind: v1alpha1.StatsKind, Verbs: []string{"get", "list"}},
+			Object:      reflect.TypeFor[v1alpha1.Stats](), List: reflect.TypeFor[v1alpha1.StatsList](),
+		}},
+	}
+
+	ownTypes = map[reflect.Type]apidocs.Type{
+		reflect.TypeFor[v1alpha1.Stats](): {
+			Description: "Stats is the kubelet's summary of what a node and its pods use. It has the node's name, and is fetched for each request.",
+			Fields:      map[string]string{"metadata": "Standard object's metadata."},
+		},
+		reflect.TypeFor[v1alpha1.StatsList](): {
+			Description: "StatsList holds the Stats of the one node.",
+			Fields:      map[string]string{"metadata": "Standard list metadata.", "items": "Items has one entry, unless a selector leaves it out."},
+		},
+	}
+)
+
+func checkResources(names []string) error {
+	var known []string
+	for _, r := range narrowed {
+		known = append(known, r.Name)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("--resources takes %s, not %q", strings.Join(known, ", "), name)
+		}
+	}
+	return nil
+}
+
+// newCatalog returns the resources that can be had from a gateway, or from kube-apiserver.
+// If only names any, the referenced resources that it does not name are left out.
+func newCatalog(gateway bool, only []string) (*catalog.Catalog, []*catalog.Resource) {
+	lists := map[schema.GroupVersion][]metav1.APIResource{}
+	for _, r := range narrowed {
+		wanted := len(only) == 0 || slices.Contains(only, r.Name)
+		if _, referenced := view.Referenced[r.name().GroupResource()]; gateway && wanted || !referenced {
+			lists[r.version] = append(lists[r.version], r.APIResource)
+		}
+	}
+	fixed := catalog.Fixed(lists)
+	var held []*catalog.Resource
+	for _, r := range narrowed {
+		if found := fixed.Lookup(r.name()); found != nil {
+			held = append(held, found)
+		}
+	}
+	return fixed, held
+}
+
+// documents describe what is served at the moment. They are made when first asked for.
+type documents struct {
+	version version.Info
+	memory  memory
+	kubelet bool
+
+	mu        sync.Mutex // guards the fields below
+	described []resource
+	docs      *apidocs.Docs
+}
+
+func (d *documents) handler(path string) http.Handler {
+	if strings.TrimSuffix(path, "/") == "/version" {
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			responsewriters.WriteRawJSON(http.StatusOK, d.version, w)
+		})
+	}
+	served := slices.DeleteFunc(slices.Clone(narrowed), func(r resource) bool { return !d.memory.serves(r.name()) })
+	if d.kubelet {
+		served = append(served, fromKubelet...)
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.docs == nil || !slices.EqualFunc(served, d.described, func(a, b resource) bool { return a.Name == b.Name }) {
+		d.described, d.docs = served, apidocs.New(describe(served))
+	}
+	return d.docs.Handler(path)
+}
+
+func describe(resources []resource) apidocs.API {
+	api := apidocs.API{
+		Title: "kubefan node", Types: ownTypes, Groups: []apidocs.Group{{GroupVersion: core}},
+		OtherPaths: []string{"/livez", "/metrics", "/readyz", "/version"},
+	}
+	for _, r := range resources {
+		i := slices.IndexFunc(api.Groups, func(g apidocs.Group) bool { return g.GroupVersion == r.version })
+		if i < 0 {
+			i, api.Groups = len(api.Groups), append(api.Groups, apidocs.Group{GroupVersion: r.version})
+		}
+		api.Groups[i].Resources = append(api.Groups[i].Resources, r.Resource)
+	}
+	return api
+}

@@ -1,0 +1,193 @@
+package reads
+
+import (
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+
+	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+const (
+	bookmarkInterval = time.Minute
+	// lastBookmarkLead is how long before its deadline a watch gets a bookmark.
+	lastBookmarkLead = 2 * time.Second
+)
+
+// A source supplies the events of a watch.
+type source interface {
+	// read appends the next events to dst, until it is full or an object is newer
+	// than horizon. It reports whether it stopped before an event. At a clean end
+	// it returns io.EOF.
+	read(dst []wire.Event, horizon time.Time) (events []wire.Event, more bool, err error)
+	// bookmark returns a bookmark for what has been read, if one can be given.
+	// Unless repeat is set, it must say more than the events have.
+	bookmark(repeat bool) (wire.Event, bool)
+	// midState reports whether the client has only part of an initial state, and
+	// would not know that if the watch ended.
+	midState() bool
+	close()
+}
+
+// A Watch is an open watch. It has no goroutine and never blocks: its owner calls
+// Next until that leaves room in the slice, and again after the request's Wake.
+type Watch struct {
+	Framing wire.Framing
+	// InitialSize is roughly how many bytes the initial state of a streaming list has.
+	InitialSize int
+
+	source source
+	lease  *access.Lease
+	guard  *podGuard
+	wake   func()
+
+	// Each of these times is zero if it never comes. timer wakes at the earliest.
+	deadline, expiry, bookmarkAt time.Time
+	timer                        *time.Timer
+
+	bookmarks   bool
+	broken      bool
+	bookmarkNow atomic.Bool
+	leaving     atomic.Bool
+}
+
+// Next appends the events that are ready to dst, which must have room for one. It
+// reports whether the watch is still open. If the watch failed, the last event says why.
+func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
+	now := time.Now()
+	horizon, err := w.lease.Horizon()
+	if err == nil {
+		err = w.guard.check()
+	}
+	if err != nil {
+		return w.end(dst, err), false
+	}
+	expired := reached(w.expiry, now)
+	if expired {
+		horizon = time.Time{}
+	}
+
+	events, more, err := w.source.read(dst, horizon)
+	switch {
+	case err != nil:
+		return w.end(events, err), false
+	case expired || w.leaving.Load():
+		return w.end(w.appendBookmark(events, true), io.EOF), false
+	case reached(w.deadline, now):
+		return w.end(events, io.EOF), false
+	case more && len(events) < cap(dst): // so it was the horizon that stopped it
+		w.lease.Renew()
+	}
+
+	if due := reached(w.bookmarkAt, now); due || w.bookmarkNow.Swap(false) {
+		events = w.appendBookmark(events, false)
+		if due {
+			w.schedule(now)
+		}
+	}
+	return events, true
+}
+
+func (w *Watch) end(events []wire.Event, err error) []wire.Event {
+	if errors.Is(err, io.EOF) {
+		if w.broken = errors.Is(err, errBroken); !w.source.midState() {
+			return events
+		}
+		// It would resume from its last object, and never hear of the rest.
+		err = apierrors.NewResourceExpired("the watch ended before its initial state did; start again")
+	}
+	return append(events, w.Framing.ErrorEvent(*responsewriters.ErrorToAPIStatus(err)))
+}
+
+func (w *Watch) appendBookmark(events []wire.Event, repeat bool) []wire.Event {
+	if w.bookmarks {
+		if bookmark, ok := w.source.bookmark(repeat); ok {
+			return append(events, bookmark)
+		}
+	}
+	return events
+}
+
+// schedule plans the next bookmark and sets the timer.
+func (w *Watch) schedule(now time.Time) {
+	if w.bookmarks {
+		w.bookmarkAt = now.Add(bookmarkInterval)
+		if last := w.deadline.Add(-lastBookmarkLead); last.After(now) {
+			w.bookmarkAt = earliest(w.bookmarkAt, last)
+		}
+	}
+	next := earliest(w.bookmarkAt, earliest(w.deadline, w.expiry))
+	switch {
+	case next.IsZero():
+	case w.timer == nil:
+		w.timer = time.AfterFunc(next.Sub(now), w.wake)
+	default:
+		w.timer.Reset(next.Sub(now))
+	}
+}
+
+// Broken returns a 503 if a watch that has ended without an ERROR event did so
+// because the upstream's stream broke off.
+func (w *Watch) Broken() error {
+	if !w.broken {
+		return nil
+	}
+	return upstream.Unavailable(errors.New("its watch broke off"))
+}
+
+// Ending says why a watch that has ended without an ERROR event, and is not Broken, did so.
+func (w *Watch) Ending() string {
+	switch now := time.Now(); {
+	case reached(w.expiry, now):
+		return "the credential has expired"
+	case w.leaving.Load():
+		return "this replica is shutting down"
+	case reached(w.deadline, now):
+		return "the watch has reached its timeout"
+	default:
+		return "its mirror has stopped, or the upstream has ended it"
+	}
+}
+
+// Leave makes the watch end cleanly, after a bookmark, so that its client resumes
+// elsewhere. It may be called from any goroutine.
+func (w *Watch) Leave() {
+	w.leaving.Store(true)
+	w.wake()
+}
+
+// Stop releases what the watch holds.
+func (w *Watch) Stop() {
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	w.source.close()
+	w.guard.close()
+	w.lease.Release()
+}
+
+func reached(t, now time.Time) bool { return !t.IsZero() && !now.Before(t) }
+
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// A failure is the source of a watch that kube-apiserver fails with an event
+// rather than with a status.
+type failure struct{ err error }
+
+func (f failure) read(dst []wire.Event, _ time.Time) ([]wire.Event, bool, error) {
+	return dst, false, f.err
+}
+func (failure) bookmark(bool) (wire.Event, bool) { return wire.Event{}, false }
+func (failure) midState() bool                   { return false }
+func (failure) close()                           {}

@@ -1,0 +1,130 @@
+package routes
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/kubefan/kubefan/internal/serve/reads"
+)
+
+// A socket is a WebSocket that gathers messages until it is flushed. Left to
+// itself the library makes at least one TLS write for each, and that write is most
+// of what an event costs.
+type socket struct {
+	*websocket.Conn
+	out   *gatheringConn
+	tally tally
+}
+
+// acceptSocket upgrades a request, or answers it with an error and returns nil.
+// It does not look at the origin.
+func (s *Server) acceptSocket(w http.ResponseWriter, r *reads.Request, protocols []string) *socket {
+	out := &gatheringConn{timeout: s.options.Limits.StallTimeout, tally: s.tally(r)}
+	conn, err := websocket.Accept(hijacker{w, out}, r.Request, &websocket.AcceptOptions{Subprotocols: protocols, InsecureSkipVerify: true})
+	if err != nil {
+		return nil
+	}
+	conn.SetReadLimit(-1) // it would close the socket; each reader has its own
+	return &socket{conn, out, out.tally}
+}
+
+// send adds a message to those that the next flush writes.
+func (s *socket) send(message []byte, binary bool) error {
+	if s.out.gather() >= writeSize {
+		if err := s.flush(); err != nil {
+			return err
+		}
+		s.out.gather()
+	}
+	messageType := websocket.MessageText
+	if binary {
+		messageType = websocket.MessageBinary
+	}
+	return s.Write(context.Background(), messageType, message)
+}
+
+func (s *socket) flush() error { return s.out.flush() }
+
+// A hijacker puts a gatheringConn between the library and the connection.
+type hijacker struct {
+	http.ResponseWriter
+	out *gatheringConn
+}
+
+func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffers, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	h.out.Conn = conn
+	buffers.Writer.Reset(h.out)
+	return h.out, buffers, nil
+}
+
+var gatherBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// A gatheringConn holds back what is written between gather and flush. It fails a
+// write that the client has not taken within the timeout.
+type gatheringConn struct {
+	net.Conn
+	timeout time.Duration
+	tally   tally
+
+	mu       sync.Mutex    // orders writes, and guards the fields below
+	gathered *bytes.Buffer // nil outside gather and flush
+	stalled  bool
+}
+
+// gather returns how much has been gathered so far.
+func (c *gatheringConn) gather() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.gathered == nil {
+		c.gathered, _ = gatherBuffers.Get().(*bytes.Buffer)
+	}
+	return c.gathered.Len()
+}
+
+func (c *gatheringConn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.gathered != nil {
+		return c.gathered.Write(p)
+	}
+	return c.write(p)
+}
+
+func (c *gatheringConn) flush() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.gathered == nil {
+		return nil
+	}
+	_, err := c.write(c.gathered.Bytes())
+	c.gathered.Reset()
+	gatherBuffers.Put(c.gathered)
+	c.gathered = nil
+	return err
+}
+
+func (c *gatheringConn) write(p []byte) (int, error) {
+	if err := c.SetWriteDeadline(time.Now().Add(c.timeout)); err != nil {
+		return 0, err
+	}
+	n, err := c.Conn.Write(p)
+	c.tally.addBytes(n)
+	if errors.Is(err, os.ErrDeadlineExceeded) && !c.stalled {
+		c.stalled = true
+		c.tally.addStall()
+	}
+	return n, err
+}

@@ -1,0 +1,67 @@
+package routes
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/coder/websocket"
+
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
+	"github.com/kubefan/kubefan/internal/serve/reads"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+// serveWebSocket serves the standard WebSocket watch: one event to a message.
+func (s *Server) serveWebSocket(w http.ResponseWriter, r *reads.Request, watch *reads.Watch, woken wakeup.Signal) {
+	w.Header().Del(auditIDHeader) // as in kube-apiserver's handshake
+	conn := s.acceptSocket(w, r, offeredProtocols(r.Request))
+	if conn == nil {
+		return
+	}
+	defer func() { _ = conn.CloseNow() }()
+
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	go func() {
+		defer cancel()
+		discardMessages(ctx, conn.Conn)
+	}()
+
+	pump(ctx, watch, woken, s.tally(r), func(b *batch) error {
+		for _, event := range b.events {
+			b.encoded = watch.Framing.AppendMessage(b.encoded[:0], event)
+			if err := conn.send(b.encoded, watch.Framing != wire.JSON); err != nil {
+				return err
+			}
+		}
+		return conn.flush()
+	})
+	_ = conn.Close(websocket.StatusNormalClosure, "")
+}
+
+// offeredProtocols returns the subprotocols that may be echoed. The watch is the
+// same in all of them, but a browser fails unless one is chosen.
+func offeredProtocols(r *http.Request) []string {
+	var offered []string
+	for protocol := range strings.SplitSeq(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","), ",") {
+		if protocol = strings.TrimSpace(protocol); protocol != "" && !strings.HasPrefix(protocol, "base64url.bearer.") {
+			offered = append(offered, protocol)
+		}
+	}
+	return offered
+}
+
+// discardMessages reads until the connection ends, which is also what answers pings.
+func discardMessages(ctx context.Context, conn *websocket.Conn) {
+	for {
+		_, message, err := conn.Reader(ctx)
+		if err == nil {
+			_, err = io.Copy(io.Discard, message)
+		}
+		if err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,210 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/mirror"
+	"github.com/kubefan/kubefan/internal/serve/nodegraph"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newFeed() *upstream.Feed {
+	return &upstream.Feed{Resource: &catalog.Resource{Schema: selector.MetadataOnly}, Mirror: mirror.New(selector.MetadataOnly, 1, nil)}
+}
+
+// A fixture is a projection with the mirrors behind one node's secrets, which a test writes.
+type fixture struct {
+	*projection
+	shareRequest
+	rv int
+}
+
+func newFixture() *fixture {
+	return &fixture{newProjection(func() {}, noLeases{}), shareRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
+}
+
+func (f *fixture) write(t *testing.T, to *upstream.Feed, change watch.EventType, object runtime.Object) {
+	t.Helper()
+	f.rv++
+	object.(metav1.Object).SetResourceVersion(strconv.Itoa(f.rv))
+	raw, err := runtime.Encode(protobuf.NewSerializer(nil, nil), object)
+	must(t, err)
+	o, err := wire.Protobuf.Parse(raw, selector.MetadataOnly)
+	must(t, err)
+	must(t, to.Mirror.Apply(change, o))
+}
+
+func (f *fixture) writeSecret(t *testing.T, change watch.EventType, name string) {
+	t.Helper()
+	f.write(t, f.objects, change, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}})
+}
+
+// writePod writes a pod that uses the secret of the same name.
+func (f *fixture) writePod(t *testing.T, change watch.EventType, name string) {
+	t.Helper()
+	f.write(t, f.shareRequest.pods, change, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name},
+		Spec:       corev1.PodSpec{NodeName: f.node, ImagePullSecrets: []corev1.LocalObjectReference{{Name: name}}},
+	})
+}
+
+// watch opens the share, and subscribes from its very start.
+func (f *fixture) watch(t *testing.T) *mirror.Subscription {
+	t.Helper()
+	f.catchUp()
+	holding, err := f.open(f.shareRequest)
+	must(t, err)
+	s, err := holding.Mirror.Subscribe(selector.Everything, 1, func() {})
+	must(t, err)
+	return s
+}
+
+// expect catches up, and takes events as "ADDED name 3" with their true resourceVersion, or "410".
+func (f *fixture) expect(t *testing.T, s *mirror.Subscription, want ...string) {
+	t.Helper()
+	f.catchUp()
+	events, _, err := s.Read(make([]mirror.Event, 0, 16), time.Now())
+	var got []string
+	for _, e := range events {
+		o, err := wire.Protobuf.Parse(e.Object.Raw, selector.MetadataOnly)
+		must(t, err)
+		got = append(got, fmt.Sprintf("%s %s %d", e.Type, o.Name, o.RV))
+	}
+	if apierrors.IsResourceExpired(err) {
+		got = append(got, "410")
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q (error: %v), want %q", got, err, want)
+	}
+}
+
+func TestShareNeverStepsBackToAnOlderVersion(t *testing.T) {
+	f := newFixture()
+	f.writeSecret(t, watch.Added, "a")
+	s := f.watch(t)
+
+	f.writePod(t, watch.Added, "a")
+	f.writeSecret(t, watch.Modified, "a")
+	f.writeSecret(t, watch.Modified, "a")
+
+	f.expect(t, s, "ADDED a 2", "MODIFIED a 4", "MODIFIED a 5")
+}
+
+func TestNodeThatLosesAnObjectDoesNotGetItsNextVersion(t *testing.T) {
+	f := newFixture()
+	f.writeSecret(t, watch.Added, "a")
+	f.writePod(t, watch.Added, "a")
+	s := f.watch(t)
+
+	f.writePod(t, watch.Deleted, "a")
+	f.writeSecret(t, watch.Modified, "a")
+
+	f.expect(t, s, "ADDED a 2", "DELETED a 2")
+}
+
+func TestShareEndsWith410WhenAnyOfItsMirrorsStops(t *testing.T) {
+	for name, feed := range map[string]func(*shareRequest) **upstream.Feed{
+		"secrets": func(r *shareRequest) **upstream.Feed { return &r.objects },
+		"pods":    func(r *shareRequest) **upstream.Feed { return &r.pods },
+		"volumes": func(r *shareRequest) **upstream.Feed { return &r.volumes },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture()
+			s, stopped := f.watch(t), feed(&f.shareRequest)
+
+			(*stopped).Mirror.Close(io.EOF)
+
+			f.expect(t, s, "410")
+			if _, err := f.open(f.shareRequest); !errors.Is(err, mirror.ErrClosed) {
+				t.Errorf("opening a share of the stopped mirror: %v, want it to be worth another try", err)
+			}
+			*stopped = newFeed()
+			f.writeSecret(t, watch.Added, "a")
+			f.writePod(t, watch.Added, "a")
+			f.expect(t, f.watch(t), "ADDED a 2")
+		})
+	}
+}
+
+func TestShareEndsWith410WhenItMissesAChangeToPods(t *testing.T) {
+	f := newFixture()
+	s := f.watch(t)
+
+	f.shareRequest.pods.Mirror.Trim(0)
+	f.writePod(t, watch.Added, "a")
+	f.writePod(t, watch.Added, "b")
+
+	f.expect(t, s, "410")
+}
+
+func TestMirrorsAreLetGoOnlyOnceNobodyReads(t *testing.T) {
+	f := newFixture()
+	expectHeld := func(secrets, pods int) {
+		t.Helper()
+		if s, p := f.objects.Mirror.Stats().Subscriptions, f.shareRequest.pods.Mirror.Stats().Subscriptions; s != secrets || p != pods {
+			t.Errorf("it has %d subscriptions to secrets and %d to pods, want %d and %d", s, p, secrets, pods)
+		}
+	}
+	s, later := f.watch(t), time.Now().Add(time.Hour)
+	f.dropIdle(later)
+	expectHeld(1, 1)
+
+	s.Close()
+	f.dropIdle(later.Add(shareIdleTimeout))
+	expectHeld(1, 1)
+	f.dropIdle(later.Add(2 * shareIdleTimeout))
+	expectHeld(0, 1)
+	f.dropIdle(later.Add(2 * graphIdleTimeout))
+	expectHeld(0, 0)
+}
+
+func TestReplacingAShareReportsOnlyTheDifference(t *testing.T) {
+	f, share := newFixture(), NewShare(selector.MetadataOnly)
+	replace := func() {
+		state, err := f.objects.Mirror.Snapshot(selector.Everything, mirror.Latest)
+		must(t, err)
+		must(t, share.Replace(state.List("", 0)))
+	}
+	for _, name := range []string{"changed", "gone", "same"} {
+		f.writeSecret(t, watch.Added, name)
+	}
+	replace()
+	s, err := share.Mirror.Subscribe(selector.Everything, share.Mirror.RV(), func() {})
+	must(t, err)
+
+	f.writeSecret(t, watch.Modified, "changed")
+	f.writeSecret(t, watch.Deleted, "gone")
+	f.writeSecret(t, watch.Added, "new")
+	replace()
+
+	f.expect(t, s, "DELETED gone 3", "MODIFIED changed 5", "ADDED new 7")
+}
+
+type noLeases struct{}
+
+func (noLeases) Lose(string, schema.GroupResource, string, string)                  {}
+func (noLeases) LoseUnless(func(string, schema.GroupResource, string, string) bool) {}

@@ -1,0 +1,230 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metav1beta1 "k8s.io/apimachinery/pkg/apis/meta/v1beta1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubefan/kubefan/internal/kube/protofield"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/must"
+)
+
+// An object in protobuf is the magic and then an envelope, runtime.Unknown, that
+// holds its type and its body. An item of a list is a body alone.
+const magic = "k8s\x00"
+
+// Field numbers, each named for its message and field.
+const (
+	envelopeType            protowire.Number = 1
+	envelopeBody            protowire.Number = 2
+	envelopeContentEncoding protowire.Number = 3
+	envelopeContentType     protowire.Number = 4
+
+	typeAPIVersion protowire.Number = 1
+	typeKind       protowire.Number = 2
+
+	bodyMetadata protowire.Number = 1
+
+	listMetadata protowire.Number = 1
+	listItems    protowire.Number = 2
+
+	metadataName        protowire.Number = 1
+	metadataNamespace   protowire.Number = 3
+	metadataRV          protowire.Number = 6
+	metadataLabels      protowire.Number = 11
+	metadataAnnotations protowire.Number = 12
+
+	entryKey   protowire.Number = 1
+	entryValue protowire.Number = 2
+
+	eventType    protowire.Number = 1
+	eventObject  protowire.Number = 2
+	extensionRaw protowire.Number = 1
+)
+
+// maxFrameSize is far above any object that etcd stores. It only keeps a
+// corrupt length from becoming an allocation.
+const maxFrameSize = 64 << 20
+
+type protobufEncoding struct{}
+
+func (protobufEncoding) MediaType() string  { return runtime.ContentTypeProtobuf }
+func (protobufEncoding) StreamType() string { return runtime.ContentTypeProtobuf + ";stream=watch" }
+
+func (protobufEncoding) ReadEvents(stream io.Reader) EventReader {
+	var length [4]byte
+	var frame []byte
+	return func() (Event, error) {
+		if _, err := io.ReadFull(stream, length[:]); err != nil {
+			return Event{}, err
+		}
+		size := int(binary.BigEndian.Uint32(length[:]))
+		if size > maxFrameSize {
+			return Event{}, fmt.Errorf("watch event of %d bytes is over the limit of %d", size, maxFrameSize)
+		}
+		frame = slices.Grow(frame[:0], size)[:size]
+		if _, err := io.ReadFull(stream, frame); errors.Is(err, io.EOF) {
+			return Event{}, io.ErrUnexpectedEOF
+		} else if err != nil {
+			return Event{}, err
+		}
+		var r protoReader
+		e := Event{
+			Type:   watch.EventType(r.bytes(frame, eventType)),
+			Object: bytes.Clone(r.bytes(frame, eventObject, extensionRaw)),
+		}
+		if r.err != nil {
+			return Event{}, r.err
+		}
+		return checkEvent(e)
+	}
+}
+
+func (p protobufEncoding) AppendFrame(dst []byte, e Event) []byte {
+	start := len(dst)
+	dst = p.AppendMessage(append(dst, 0, 0, 0, 0), e)
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
+	return dst
+}
+
+func (protobufEncoding) AppendMessage(dst []byte, e Event) []byte {
+	dst = protofield.Append(dst, eventType, e.Type)
+	dst = protofield.AppendHeader(dst, eventObject, protofield.Size(extensionRaw, len(e.Object)))
+	return protofield.Append(dst, extensionRaw, e.Object)
+}
+
+func (protobufEncoding) ErrorEvent(status metav1.Status) Event {
+	body := must.Get(status.Marshal())
+	return Event{Type: watch.Error, Object: closeEnvelope(append(openEnvelope(nil, statusType, len(body)), body...))}
+}
+
+func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, error) {
+	envelope, ok := bytes.CutPrefix(raw, []byte(magic))
+	if !ok {
+		return nil, errors.New("object is not in Kubernetes' protobuf encoding")
+	}
+	var r protoReader
+	body := r.bytes(envelope, envelopeBody)
+	metadata := r.bytes(body, bodyMetadata)
+	attributes := selector.Attributes{
+		Namespace: string(r.bytes(metadata, metadataNamespace)),
+		Name:      string(r.bytes(metadata, metadataName)),
+		Fields:    make([]string, len(schema.Fields)),
+	}
+	for key, value := range r.entries(metadata, metadataLabels) {
+		attributes.Labels = append(attributes.Labels, selector.Term{Key: key, Value: value})
+	}
+	for i, field := range schema.Fields {
+		switch field.Type {
+		case selector.Text:
+			attributes.Fields[i] = string(r.bytes(body, field.Protobuf...))
+		case selector.Boolean:
+			attributes.Fields[i] = strconv.FormatBool(r.varint(body, field.Protobuf...) != 0)
+		case selector.Integer:
+			attributes.Fields[i] = strconv.Itoa(int(int32(r.varint(body, field.Protobuf...))))
+		}
+	}
+	rv := r.bytes(metadata, metadataRV)
+	switch {
+	case r.err != nil:
+		return nil, r.err
+	case metadata == nil:
+		return nil, errNoMetadata
+	}
+	return newObject(raw, string(rv), attributes)
+}
+
+func (protobufEncoding) WithRV(raw []byte, rv uint64) []byte {
+	return replaceField([]byte(magic), raw[len(magic):], []byte(formatRV(rv)), envelopeBody, bodyMetadata, metadataRV)
+}
+
+func (protobufEncoding) annotations(raw []byte) map[string]string {
+	var r protoReader
+	return maps.Collect(r.entries(r.bytes(raw[len(magic):], envelopeBody, bodyMetadata), metadataAnnotations))
+}
+
+func (protobufEncoding) withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte {
+	return replaceField([]byte(magic), raw[len(magic):], must.Get(metadata.Marshal()), envelopeBody, bodyMetadata)
+}
+
+func (protobufEncoding) metadataOnly(raw []byte, as metav1.TypeMeta) []byte {
+	body := bodyOf(raw, true)
+	out := openEnvelope(make([]byte, 0, len(body)+96), as, len(body))
+	return closeEnvelope(append(out, body...))
+}
+
+// bodyOf returns the body of an object. The body of its metadata-only form is
+// the one field of that body which holds the metadata.
+func bodyOf(raw []byte, metadataOnly bool) []byte {
+	var r protoReader
+	body := r.bytes(raw[len(magic):], envelopeBody)
+	if metadataOnly {
+		field := r.one(body, bodyMetadata, protowire.BytesType)
+		return body[field.start:field.end]
+	}
+	return body
+}
+
+func (protobufEncoding) writeList(w io.Writer, list *List, f Format) error {
+	var before, after []byte // the items
+	items := listItems
+	if metadata := must.Get(list.Meta.Marshal()); f.Metadata == metav1beta1.SchemeGroupVersion.Version {
+		// This one kind of list has its two fields the other way round.
+		items, after = listMetadata, protofield.Append(nil, listItems, metadata)
+	} else {
+		before = protofield.Append(nil, listMetadata, metadata)
+	}
+	size := len(before) + len(after)
+	for _, item := range list.Items {
+		size += protofield.Size(items, len(bodyOf(item.Raw, f.Metadata != "")))
+	}
+
+	out := stickyWriter{w: w}
+	header := append(openEnvelope(nil, list.Type, size), before...)
+	out.write(header)
+	for i := 0; i < len(list.Items) && out.err == nil; i++ {
+		body := bodyOf(list.Items[i].Raw, f.Metadata != "")
+		out.write(protofield.AppendHeader(header[:0], items, len(body)))
+		out.write(body)
+	}
+	out.write(closeEnvelope(after))
+	return out.err
+}
+
+// openEnvelope appends all that precedes a body of the given size.
+func openEnvelope(dst []byte, t metav1.TypeMeta, size int) []byte {
+	dst = append(dst, magic...)
+	dst = protofield.AppendHeader(dst, envelopeType, protofield.Size(typeAPIVersion, len(t.APIVersion))+protofield.Size(typeKind, len(t.Kind)))
+	dst = protofield.Append(dst, typeAPIVersion, t.APIVersion)
+	dst = protofield.Append(dst, typeKind, t.Kind)
+	return protofield.AppendHeader(dst, envelopeBody, size)
+}
+
+// closeEnvelope appends all that follows a body.
+func closeEnvelope(dst []byte) []byte {
+	return protofield.Append(protofield.Append(dst, envelopeContentEncoding, ""), envelopeContentType, "")
+}
+
+// ProtobufBody returns the message of a stored object, for a reader that needs more
+// than its attributes. What is decoded from it must not be encoded again.
+func ProtobufBody(o *Object) []byte { return bodyOf(o.Raw, false) }
+
+// ProtobufUID returns the UID of a stored object.
+func ProtobufUID(o *Object) types.UID {
+	const metadataUID protowire.Number = 5
+	var r protoReader
+	return types.UID(r.bytes(ProtobufBody(o), bodyMetadata, metadataUID))
+}
