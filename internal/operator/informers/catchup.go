@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,8 +20,7 @@ const (
 	// waiting for a probe.
 	maxCompared = 500
 	// maxRequests bounds the requests that one caller has in flight.
-	maxRequests  = 8
-	tidyInterval = time.Minute
+	maxRequests = 8
 )
 
 // CatchUp returns once the selection's handlers have been told of the state at some moment
@@ -36,8 +33,8 @@ func (s *Selection) CatchUp(ctx context.Context) error {
 				return false, s.kind.notServed()
 			}
 			clear(sources)
-			for _, b := range s.bindings {
-				sources[b.source] = true
+			for _, sub := range s.subscriptions {
+				sources[sub.source] = true
 			}
 			return s.ready("")
 		})
@@ -52,7 +49,7 @@ func (s *Selection) CatchUp(ctx context.Context) error {
 		}
 		err = group.Wait()
 		s.kind.mu.RLock()
-		moved := len(s.bindings) == 0 && len(sources) > 0 || slices.ContainsFunc(s.bindings, func(b *binding) bool { return !sources[b.source] })
+		moved := len(s.subscriptions) == 0 && len(sources) > 0 || slices.ContainsFunc(s.subscriptions, func(sub *subscription) bool { return !sources[sub.source] })
 		s.kind.mu.RUnlock()
 		switch {
 		case moved || errors.Is(err, ErrStopped) && !s.IsStopped(): // what was caught up with is not what feeds it
@@ -65,13 +62,13 @@ func (s *Selection) CatchUp(ctx context.Context) error {
 }
 
 // known is the revision up to which the informer's objects, if not its events, are complete.
-func (i *informer) known() revision { return max(i.progress, i.verified) }
+func (i *informer) completeUpTo() revision { return max(i.progress, i.comparedAt) }
 
 // catchUp returns once the informer holds the state at some moment after the call began.
 func (i *informer) catchUp(ctx context.Context) error {
 	k := i.kind
 	k.mu.RLock()
-	writes, heard, large := k.writes, i.heard, i.objects.count("") > maxCompared
+	lastWrite, streamed, large := k.lastWrite, i.streamed, i.objects.count("") > maxCompared
 	k.mu.RUnlock()
 
 	list := func(filter selector.Filter) (*metav1.PartialObjectMetadataList, error) {
@@ -81,16 +78,16 @@ func (i *informer) catchUp(ctx context.Context) error {
 			return nil, fmt.Errorf("%w: %w", k.notServed(), err)
 		case err != nil:
 			return nil, err
-		case revisionOf(list) < heard:
+		case revisionOf(list) < streamed:
 			i.update(func() { i.relist() })
-			return nil, fmt.Errorf("the server's revision has gone back from %d to %d", heard, revisionOf(list))
+			return nil, fmt.Errorf("the server's revision has gone back from %d to %d", streamed, revisionOf(list))
 		}
 		return list.(*metav1.PartialObjectMetadataList), nil
 	}
 	resolveWrites := func() {
 		i.update(func() {
-			for key := range i.unsure.in("") {
-				i.resolveDoubt(key, writes)
+			for key := range i.unknownWrites.in("") {
+				i.markOutcomeKnown(key, lastWrite)
 			}
 			i.forgetWrites()
 		})
@@ -100,18 +97,18 @@ func (i *informer) catchUp(ctx context.Context) error {
 		// With a namespace as well as a name, the server reads one key rather than all.
 		key := types.NamespacedName{Name: "kubefan-barrier"}
 		if i.resource.namespaced {
-			key.Namespace = cmp.Or(i.demand.namespace, metav1.NamespaceDefault)
+			key.Namespace = cmp.Or(i.term.namespace, metav1.NamespaceDefault)
 		}
-		barrier, err := list(only(i.demand.Filter, key))
+		barrier, err := list(narrowTo(i.term.Filter, key))
 		if err != nil {
 			return err
 		}
-		if i.reach(ctx, revisionOf(barrier)) == nil {
+		if i.waitForRevision(ctx, revisionOf(barrier)) == nil {
 			resolveWrites()
 			return nil
 		}
 	}
-	current, err := list(i.demand.Filter)
+	current, err := list(i.term.Filter)
 	if err != nil {
 		return err
 	}
@@ -122,8 +119,8 @@ func (i *informer) catchUp(ctx context.Context) error {
 		}
 		equal := i.equals(current)
 		if equal {
-			i.verified = max(i.verified, at)
-			i.forgetAssumptions(at)
+			i.comparedAt = max(i.comparedAt, at)
+			i.trimOverlay(at)
 		}
 		return equal
 	})
@@ -144,29 +141,4 @@ func (i *informer) equals(list *metav1.PartialObjectMetadataList) bool {
 		}
 	}
 	return true
-}
-
-// keepTidy frees what is kept only until the informer has come further. Where no bookmark
-// takes it further, or a write's revision is unknown, it has to catch up for that.
-func (i *informer) keepTidy(ctx context.Context) {
-	var progress revision
-	for sleep(ctx, tidyInterval) {
-		var waiting bool
-		i.update(func() {
-			i.forgetWrites()
-			stalled := i.progress == progress
-			progress = i.progress
-			waiting = len(i.unsure) > 0 || stalled && len(i.ahead) > 0
-			for _, b := range i.bindings.all() {
-				maps.DeleteFunc(b.departed, func(_ types.NamespacedName, r revision) bool { return r <= b.source.known() })
-				waiting = waiting || stalled && len(b.departed) > 0
-			}
-			waiting = waiting && i.usable()
-		})
-		if waiting {
-			attempt, cancel := context.WithTimeout(ctx, tidyInterval)
-			_ = i.catchUp(attempt) // the next round tries again
-			cancel()
-		}
-	}
 }

@@ -79,10 +79,10 @@ func asObject(value any) (Object, error) {
 }
 
 // canView reports whether an entry has what this form needs.
-func (f Form) canView(e *entry) bool { return e != nil && (e.object != nil || f == Ownership) }
+func (f Form) canConvert(e *entry) bool { return e != nil && (e.object != nil || f == Ownership) }
 
 // view returns an entry in this form, copying as little as it can.
-func (f Form) view(e *entry, gvk schema.GroupVersionKind) Object {
+func (f Form) convert(e *entry, gvk schema.GroupVersionKind) Object {
 	switch {
 	case f == Ownership:
 		return e.metadata

@@ -14,45 +14,45 @@ type handover struct {
 	cancel  func()
 }
 
-func (b *binding) beginHandover(to *informer) {
-	b.cancelHandover()
-	k, from, overlap := to.kind, b.source, to.progress
+func (sub *subscription) beginHandover(to *informer) {
+	sub.cancelHandover()
+	k, from, overlap := to.kind, sub.source, to.progress
 	if from.progress >= overlap {
-		b.switchTo(to, nil)
+		sub.switchTo(to, nil)
 		return
 	}
 
 	h := &handover{to: to, overlap: overlap}
-	b.handover = h
-	to.bindings.add(b)
+	sub.handover = h
+	to.subscriptions.add(sub)
 	h.cancel = k.pool.runner.spawn(func(ctx context.Context) {
-		err := from.reach(ctx, overlap)
+		err := from.waitForRevision(ctx, overlap)
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if err != nil && b.handover == h {
-			b.attach(to)
+		if err != nil && sub.handover == h {
+			sub.attach(to)
 		}
 		k.plan() // ends at one moment all the handovers that can end
 	})
 }
 
 // switchTo ends a handover. missed has the new source's changes since it began.
-func (b *binding) switchTo(to *informer, missed []change) {
-	heard := max(b.heard, b.source.progress)
-	b.setSource(to)
-	b.heard = heard
+func (sub *subscription) switchTo(to *informer, missed []change) {
+	receivedUpTo := max(sub.receivedUpTo, sub.source.progress)
+	sub.setSource(to)
+	sub.receivedUpTo = receivedUpTo
 	for _, c := range missed {
-		b.receive(c)
+		sub.receive(c)
 	}
-	b.adoptEntries()
+	sub.adoptEntries()
 	// A relist of the new source says nothing of an object that only the old one saw.
-	b.selection.unswept[b.namespace] = struct{}{}
+	sub.selection.namespacesToRecheck[sub.namespace] = struct{}{}
 }
 
-func (b *binding) cancelHandover() {
-	if h := b.handover; h != nil {
+func (sub *subscription) cancelHandover() {
+	if h := sub.handover; h != nil {
 		h.cancel()
-		h.to.bindings.remove(b)
-		b.handover = nil
+		h.to.subscriptions.remove(sub)
+		sub.handover = nil
 	}
 }

@@ -13,24 +13,24 @@ import (
 // Its kind's lock guards its changing fields.
 type informer struct {
 	kind     *kind
-	demand   *demand
+	term     *sharedTerm
 	resource *resource
 	// objectsAt serves the demand's form, and metadataAt only metadata.
 	objectsAt, metadataAt endpoint
 	cancel                func()
 
-	bindings bindingSet // those that it feeds, or is being handed
+	subscriptions subscriptionSet // those that it feeds, or is being handed
 
 	// Invariant: objects reflects every change up to progress, and heard <= progress.
 	// A probe can raise progress; only the informer's own stream raises heard.
-	objects         table[entry]
-	heard, progress revision
+	objects            table[entry]
+	streamed, progress revision
 	// verified is a revision at which a list was found equal to objects. The stream
 	// may still bring objects that came and went before it.
-	verified revision
+	comparedAt revision
 
-	ahead  table[assumption] // written states that the stream has not reached
-	unsure table[doubt]      // writes whose outcome is not known
+	overlay       table[overlayEntry] // written states that the stream has not reached
+	unknownWrites table[unknownWrite] // writes whose outcome is not known
 
 	listed, watching bool // since the last failure
 	synced, stopped  bool
@@ -53,20 +53,20 @@ type change struct {
 	rewound bool
 }
 
-func (k *kind) startInformer(d *demand) *informer {
+func (k *kind) startInformer(t *sharedTerm) *informer {
 	i := &informer{
-		kind:     k,
-		demand:   d,
-		resource: k.resource.Load(),
-		bindings: bindingSet{},
-		objects:  table[entry]{},
-		ahead:    table[assumption]{},
-		unsure:   table[doubt]{},
-		relist:   func() {},
-		cancel:   func() {},
+		kind:          k,
+		term:          t,
+		resource:      k.resource.Load(),
+		subscriptions: subscriptionSet{},
+		objects:       table[entry]{},
+		overlay:       table[overlayEntry]{},
+		unknownWrites: table[unknownWrite]{},
+		relist:        func() {},
+		cancel:        func() {},
 	}
 	var objectsErr, metadataErr error
-	i.objectsAt, objectsErr = k.pool.clients.endpoint(k.gvk, i.resource, d.form)
+	i.objectsAt, objectsErr = k.pool.clients.endpoint(k.gvk, i.resource, t.form)
 	i.metadataAt, metadataErr = k.pool.clients.endpoint(k.gvk, i.resource, Metadata)
 	if err := errors.Join(objectsErr, metadataErr); err != nil {
 		i.err = setupError{err}
@@ -93,12 +93,12 @@ func (i *informer) refusal() error {
 		return i.err
 	case apierrors.IsForbidden(i.err):
 		where := "a ClusterRoleBinding"
-		if i.resource.namespaced && i.demand.namespace != "" {
-			where = fmt.Sprintf("a RoleBinding in namespace %q", i.demand.namespace)
+		if i.resource.namespaced && i.term.namespace != "" {
+			where = fmt.Sprintf("a RoleBinding in namespace %q", i.term.namespace)
 		}
 		return fmt.Errorf("grant list and watch on %s, with %s: %w", i.resource.GroupResource(), where, i.err)
 	case apierrors.IsBadRequest(i.err), apierrors.IsInvalid(i.err):
-		return fmt.Errorf("the server refuses to select %s by %s: %w", i.resource.GroupResource(), i.demand.Filter, i.err)
+		return fmt.Errorf("the server refuses to select %s by %s: %w", i.resource.GroupResource(), i.term.Filter, i.err)
 	default:
 		return nil
 	}
@@ -123,15 +123,15 @@ func (i *informer) update(apply func()) {
 	apply()
 	if i.listed && i.watching && (!i.synced || i.err != nil) {
 		// Objects may have been taken for deleted while it could not speak for them.
-		for _, b := range i.bindings.all() {
-			if b.source == i && i.refusal() != nil {
-				b.offerAll()
+		for _, sub := range i.subscriptions.all() {
+			if sub.source == i && i.refusal() != nil {
+				sub.replaySource()
 			}
 		}
 		i.synced, i.err, i.failures = true, nil, 0
 		i.kind.plan()
 	}
-	i.kind.announce()
+	i.kind.wakeWaiters()
 }
 
 func (i *informer) fail(err error) {
@@ -146,23 +146,23 @@ func (i *informer) fail(err error) {
 }
 
 // hear notes that the stream has delivered every change up to r.
-func (i *informer) hear(r revision) {
-	i.heard = max(i.heard, r)
+func (i *informer) advanceTo(r revision) {
+	i.streamed = max(i.streamed, r)
 	i.progress = max(i.progress, r)
 }
 
 // replace applies a list.
 func (i *informer) replace(entries []*entry, at revision) {
-	rewound := at < i.heard
+	rewound := at < i.streamed
 	if rewound {
-		i.heard, i.progress, i.verified = 0, 0, 0
-		clear(i.ahead)
-		for _, b := range i.bindings.all() {
-			b.heard = 0
-			clear(b.departed)
+		i.streamed, i.progress, i.comparedAt = 0, 0, 0
+		clear(i.overlay)
+		for _, sub := range i.subscriptions.all() {
+			sub.receivedUpTo = 0
+			clear(sub.removedAt)
 		}
 	}
-	i.hear(at)
+	i.advanceTo(at)
 	i.listed = true
 
 	// The store is complete before any binding hears of it, since they look into it.
@@ -197,11 +197,11 @@ func (i *informer) apply(c change) {
 	} else {
 		i.objects.delete(c.key)
 	}
-	if c.revision <= i.verified {
-		i.assume(c.key, c.old, i.verified)
+	if c.revision <= i.comparedAt {
+		i.setOverlay(c.key, c.old, i.comparedAt)
 	}
-	if a := i.ahead.get(c.key); a != nil && a.revision <= c.revision {
-		i.ahead.delete(c.key)
+	if o := i.overlay.get(c.key); o != nil && o.revision <= c.revision {
+		i.overlay.delete(c.key)
 	}
 	i.dispatch(c)
 }
@@ -209,11 +209,11 @@ func (i *informer) apply(c change) {
 func (i *informer) dispatch(c change) {
 	c.rewound = c.rewound || c.revision == 0
 	tell := func(namespace string) {
-		for b := range i.bindings[namespace] {
-			if b.source == i {
-				b.receive(c)
+		for sub := range i.subscriptions[namespace] {
+			if sub.source == i {
+				sub.receive(c)
 			} else {
-				b.handover.changes = append(b.handover.changes, c)
+				sub.handover.changes = append(sub.handover.changes, c)
 			}
 		}
 	}

@@ -23,32 +23,32 @@ type kind struct {
 	// resource is nil while the kind is not served. It is set under mu.
 	resource atomic.Pointer[resource]
 
-	relocate wakeup.Signal // the resource or its fields may be other than is known
-	confirm  wakeup.Signal // a departure may need confirming, or be decided
+	relocate      wakeup.Signal // the resource or its fields may be other than is known
+	checkRemovals wakeup.Signal // a departure may need confirming, or be decided
 
-	mu         sync.RWMutex // guards the fields below
-	schema     *selector.Schema
-	selections map[*Selection]struct{}
-	demands    []*demand
-	departures int           // in all selections
-	writes     writeNumber   // of the latest write
-	changed    chan struct{} // closed at the next change; nil while nobody waits
-	resyncing  map[time.Duration]struct{}
-	stops      []func()
+	mu           sync.RWMutex // guards the fields below
+	schema       *selector.Schema
+	selections   map[*Selection]struct{}
+	sharedTerms  []*sharedTerm
+	removalCount int           // in all selections
+	lastWrite    writeNumber   // of the latest write
+	changed      chan struct{} // closed at the next change; nil while nobody waits
+	resyncing    map[time.Duration]struct{}
+	stops        []func()
 }
 
 func newKind(pool *Pool, gvk schema.GroupVersionKind, r *resource) *kind {
 	k := &kind{
-		pool:       pool,
-		gvk:        gvk,
-		relocate:   wakeup.New(),
-		confirm:    wakeup.New(),
-		selections: map[*Selection]struct{}{},
-		resyncing:  map[time.Duration]struct{}{},
+		pool:          pool,
+		gvk:           gvk,
+		relocate:      wakeup.New(),
+		checkRemovals: wakeup.New(),
+		selections:    map[*Selection]struct{}{},
+		resyncing:     map[time.Duration]struct{}{},
 	}
 	k.setResource(r)
-	k.spawn(k.keepLocated)
-	k.spawn(k.confirmDepartures)
+	k.spawn(k.followDefinition)
+	k.spawn(k.settleRemovalsLoop)
 	return k
 }
 
@@ -61,13 +61,13 @@ func (k *kind) stop() {
 }
 
 // announce wakes all that wait for a change.
-func (k *kind) announce() {
+func (k *kind) wakeWaiters() {
 	if k.changed != nil {
 		close(k.changed)
 		k.changed = nil
 	}
-	if k.departures > 0 {
-		k.confirm.Raise()
+	if k.removalCount > 0 {
+		k.checkRemovals.Raise()
 	}
 }
 

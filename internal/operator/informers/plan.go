@@ -2,82 +2,55 @@ package informers
 
 import (
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
 )
 
-// A Policy says how objects are held. Terms share an informer only if they share a *Policy,
-// or the narrower one is wanted in the Ownership form.
-type Policy struct {
-	Transform   cache.TransformFunc
-	NoBookmarks bool
-	// Resync is the period of the handlers that set none of their own. Zero means never.
-	Resync time.Duration
-	// NoDeepCopy is for readers: it comes back with each Item.
-	NoDeepCopy bool
-}
-
-// A Term is one list and watch that would give a selection part of its objects.
-type Term struct {
-	Filter selector.Filter
-	Policy *Policy
-}
-
-// Terms has a list for each scope that a kind may have, which is unknown until it is served.
-type Terms struct{ Namespaced, ClusterScoped []Term }
-
-var everything = []Term{{Policy: &Policy{}}}
-
-// Everything selects all the objects of a kind.
-var Everything = &Terms{Namespaced: everything, ClusterScoped: everything}
-
 // A demand is a term in a form, shared by all the bindings that want just that.
-type demand struct {
+type sharedTerm struct {
 	Term
 	form      Form
 	namespace string // the one that Filter names, or ""
 
-	bindings int
-	wider    []*demand // those whose informers could serve this one
-	informer *informer // nil unless one is running
+	subscribers int
+	wider       []*sharedTerm // those whose informers could serve this one
+	informer    *informer     // nil unless one is running
 }
 
 // demandFor returns the demand that means the same as a term, adding it if need be.
-func (k *kind) demandFor(term Term, form Form) *demand {
-	added := &demand{Term: term, form: form, namespace: term.Filter.Namespace()}
+func (k *kind) sharedTermFor(term Term, form Form) *sharedTerm {
+	added := &sharedTerm{Term: term, form: form, namespace: term.Filter.Namespace()}
 	added.wider = k.widerThan(added)
-	for _, d := range added.wider {
-		if d.form == form && d.Policy == term.Policy && selector.Covers(d.Filter, term.Filter) {
-			return d
+	for _, t := range added.wider {
+		if t.form == form && t.Policy == term.Policy && selector.Covers(t.Filter, term.Filter) {
+			return t
 		}
 	}
-	for _, d := range k.demands {
-		if k.serves(added, d) {
-			d.wider = append(d.wider, added)
+	for _, t := range k.sharedTerms {
+		if k.serves(added, t) {
+			t.wider = append(t.wider, added)
 		}
 	}
-	k.demands = append(k.demands, added)
+	k.sharedTerms = append(k.sharedTerms, added)
 	k.resyncEvery(term.Policy.Resync)
 	k.relocate.Raise()
 	return added
 }
 
-func (k *kind) widerThan(narrow *demand) []*demand {
-	var wider []*demand
-	for _, d := range k.demands {
-		if d != narrow && k.serves(d, narrow) {
-			wider = append(wider, d)
+func (k *kind) widerThan(narrow *sharedTerm) []*sharedTerm {
+	var wider []*sharedTerm
+	for _, t := range k.sharedTerms {
+		if t != narrow && k.serves(t, narrow) {
+			wider = append(wider, t)
 		}
 	}
 	return wider
 }
 
 // serves reports whether wide's informer holds all of narrow's objects, and can tell which they are.
-func (k *kind) serves(wide, narrow *demand) bool {
+func (k *kind) serves(wide, narrow *sharedTerm) bool {
 	if wide.namespace != "" && wide.namespace != narrow.namespace ||
 		!wide.form.Serves(narrow.form) ||
 		wide.Policy != narrow.Policy && narrow.form != Ownership ||
@@ -105,10 +78,10 @@ func (k *kind) matcher(filter selector.Filter, form Form, policy *Policy) (func(
 
 // widest returns the demand whose informer should serve d: one that somebody wants for
 // itself, that is not failing, and that no other such demand covers.
-func (d *demand) widest() *demand {
-	widest := d
-	for _, w := range d.wider {
-		if w.bindings > 0 && (w.informer == nil || !w.informer.failing()) && (widest == d || slices.Contains(widest.wider, w)) {
+func (t *sharedTerm) widest() *sharedTerm {
+	widest := t
+	for _, w := range t.wider {
+		if w.subscribers > 0 && (w.informer == nil || !w.informer.failing()) && (widest == t || slices.Contains(widest.wider, w)) {
 			widest = w
 		}
 	}
@@ -116,8 +89,8 @@ func (d *demand) widest() *demand {
 }
 
 // standIn returns an informer that can serve d at once, or nil.
-func (d *demand) standIn() *informer {
-	for _, w := range append([]*demand{d}, d.wider...) {
+func (t *sharedTerm) usableInformer() *informer {
+	for _, w := range append([]*sharedTerm{t}, t.wider...) {
 		if w.informer != nil && w.informer.usable() {
 			return w.informer
 		}
@@ -130,32 +103,32 @@ func (d *demand) standIn() *informer {
 func (k *kind) plan() {
 	targets := map[*informer]bool{}
 	for s := range k.selections {
-		for _, b := range s.bindings {
-			widest := b.demand.widest()
+		for _, sub := range s.subscriptions {
+			widest := sub.term.widest()
 			if widest.informer == nil {
 				widest.informer = k.startInformer(widest)
 			}
 			targets[widest.informer] = true
-			b.steer(widest.informer)
+			sub.moveTowards(widest.informer)
 		}
 	}
 	for s := range k.selections {
-		s.sweep()
+		s.recheckMembers()
 		s.noteSync()
 	}
 
-	unused := map[*demand]bool{}
-	for _, d := range k.demands {
-		if i := d.informer; i != nil && !targets[i] && len(i.bindings) == 0 {
+	unused := map[*sharedTerm]bool{}
+	for _, t := range k.sharedTerms {
+		if i := t.informer; i != nil && !targets[i] && len(i.subscriptions) == 0 {
 			i.stop()
-			d.informer = nil
+			t.informer = nil
 		}
-		unused[d] = d.informer == nil && d.bindings == 0
+		unused[t] = t.informer == nil && t.subscribers == 0
 	}
-	isUnused := func(d *demand) bool { return unused[d] }
-	k.demands = slices.DeleteFunc(k.demands, isUnused)
-	for _, d := range k.demands {
-		d.wider = slices.DeleteFunc(d.wider, isUnused)
+	isUnused := func(t *sharedTerm) bool { return unused[t] }
+	k.sharedTerms = slices.DeleteFunc(k.sharedTerms, isUnused)
+	for _, t := range k.sharedTerms {
+		t.wider = slices.DeleteFunc(t.wider, isUnused)
 	}
-	k.announce()
+	k.wakeWaiters()
 }

@@ -21,7 +21,7 @@ const (
 
 // reach returns once the informer has delivered every change up to target. It fails on a
 // server that sends no bookmarks.
-func (i *informer) reach(ctx context.Context, target revision) error {
+func (i *informer) waitForRevision(ctx context.Context, target revision) error {
 	if target == 0 {
 		return errors.New("the server does not number its revisions")
 	}
@@ -55,7 +55,7 @@ func (i *informer) probe(ctx context.Context, target revision) (proven bool, err
 		return true, nil
 	}
 
-	w, err := i.metadataAt.watch(ctx, i.demand.Filter, metav1.ListOptions{
+	w, err := i.metadataAt.watch(ctx, i.term.Filter, metav1.ListOptions{
 		ResourceVersion:     last.String(),
 		AllowWatchBookmarks: true,
 		TimeoutSeconds:      new(int64(probeSeconds)),

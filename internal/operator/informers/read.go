@@ -9,16 +9,11 @@ import (
 	"maps"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
 )
-
-// maxLookUps is how many writes of unknown outcome a read asks about one by one. With
-// more, it waits for the informer to catch up.
-const maxLookUps = 64
 
 // ErrNotSynced wraps the error of a context that ended before a selection could be read.
 var ErrNotSynced = errors.New("the informer has not synced")
@@ -40,8 +35,8 @@ func (s *Selection) Covers(filters ...selector.Filter) bool {
 	var terms []selector.Filter
 	for _, filter := range filters {
 		terms = terms[:0]
-		for b := range s.bindingsIn(filter.Namespace()) {
-			terms = append(terms, b.demand.Filter)
+		for sub := range s.subscriptionsIn(filter.Namespace()) {
+			terms = append(terms, sub.term.Filter)
 		}
 		if !selector.Covers(filter, terms...) {
 			return false
@@ -57,7 +52,7 @@ func (s *Selection) Get(ctx context.Context, key types.NamespacedName, stale boo
 		return Item{}, err
 	}
 	defer s.kind.mu.RUnlock()
-	if m := s.current(key); m != nil {
+	if m := s.memberForRead(key); m != nil {
 		return m.Item, nil
 	}
 	return Item{}, nil
@@ -126,9 +121,9 @@ func (s *Selection) List(ctx context.Context, q Query) ([]Item, error) {
 func (s *Selection) fieldMatcher(q Query) (func(*entry) bool, error) {
 	applied, transformed := true, false
 	if !q.Fields.Unrestricted() {
-		for b := range s.bindingsIn(q.Namespace) {
-			applied = applied && selector.Covers(b.demand.Filter, q.Fields)
-			transformed = transformed || b.demand.Policy.Transform != nil
+		for sub := range s.subscriptionsIn(q.Namespace) {
+			applied = applied && selector.Covers(sub.term.Filter, q.Fields)
+			transformed = transformed || sub.term.Policy.Transform != nil
 		}
 	}
 	if applied {
@@ -146,35 +141,35 @@ func (s *Selection) fieldMatcher(q Query) (func(*entry) bool, error) {
 }
 
 // current returns an object's state for a reader, which may be ahead of the handlers.
-func (s *Selection) current(key types.NamespacedName) *member {
+func (s *Selection) memberForRead(key types.NamespacedName) *member {
 	m := s.members.get(key)
-	var told revision // an assumption older than this says nothing new
+	var newsFrom revision // an assumption older than this says nothing new
 	if m != nil {
-		told = m.revision + 1
+		newsFrom = m.revision + 1
 	}
-	if d := s.departures[key]; d != nil {
-		told = max(told, d.revision)
-		if v, _ := s.judge(key, d, (*informer).known); v == gone {
+	if removal := s.pendingRemovals[key]; removal != nil {
+		newsFrom = max(newsFrom, removal.revision)
+		if decision, _ := s.decideRemoval(key, removal, (*informer).completeUpTo); decision == removeMember {
 			m = nil
 		}
 	}
 
 	superseded := false
-	for b := range s.bindingsIn(key.Namespace) {
-		a := b.source.assumed(key)
-		superseded = superseded || a != nil && a.revision >= told
+	for sub := range s.subscriptionsIn(key.Namespace) {
+		o := sub.source.overlayFor(key)
+		superseded = superseded || o != nil && o.revision >= newsFrom
 	}
 	if !superseded {
 		return m
 	}
 	var newest *member
-	for b := range s.bindingsIn(key.Namespace) {
-		e := b.source.objects.get(key)
-		if a := b.source.assumed(key); a != nil {
-			e = a.entry
+	for sub := range s.subscriptionsIn(key.Namespace) {
+		e := sub.source.objects.get(key)
+		if o := sub.source.overlayFor(key); o != nil {
+			e = o.entry
 		}
-		if b.offers(e) && (newest == nil || e.revision > newest.revision) {
-			newest = &member{e, b.item(e)}
+		if sub.accepts(e) && (newest == nil || e.revision > newest.revision) {
+			newest = &member{e, sub.item(e)}
 		}
 	}
 	if newest != nil && m != nil && newest.revision < m.revision {
@@ -186,8 +181,8 @@ func (s *Selection) current(key types.NamespacedName) *member {
 // corrections returns the objects for which current differs from members.
 func (s *Selection) corrections(namespace string) map[types.NamespacedName]*member {
 	var corrections map[types.NamespacedName]*member
-	for key := range s.unsettled(namespace) {
-		if m := s.current(key); m != s.members.get(key) {
+	for key := range s.possiblyOutdatedKeys(namespace) {
+		if m := s.memberForRead(key); m != s.members.get(key) {
 			if corrections == nil {
 				corrections = map[types.NamespacedName]*member{}
 			}
@@ -197,16 +192,16 @@ func (s *Selection) corrections(namespace string) map[types.NamespacedName]*memb
 	return corrections
 }
 
-func (s *Selection) unsettled(namespace string) iter.Seq[types.NamespacedName] {
+func (s *Selection) possiblyOutdatedKeys(namespace string) iter.Seq[types.NamespacedName] {
 	return func(yield func(types.NamespacedName) bool) {
-		for key := range s.departures {
+		for key := range s.pendingRemovals {
 			if (namespace == "" || namespace == key.Namespace) && !yield(key) {
 				return
 			}
 		}
-		for b := range s.bindingsIn(namespace) {
-			for key, a := range b.source.ahead.in(cmp.Or(namespace, b.namespace)) {
-				if (a.entry != nil || s.members.get(key) != nil) && !yield(key) {
+		for sub := range s.subscriptionsIn(namespace) {
+			for key, o := range sub.source.overlay.in(cmp.Or(namespace, sub.namespace)) {
+				if (o.entry != nil || s.members.get(key) != nil) && !yield(key) {
 					return
 				}
 			}
@@ -219,21 +214,21 @@ func (s *Selection) unsettled(namespace string) iter.Seq[types.NamespacedName] {
 func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, stale bool) error {
 	k := s.kind
 	k.mu.RLock()
-	for writes := k.writes; ; k.mu.RLock() {
+	for lastWrite := k.lastWrite; ; k.mu.RLock() {
 		ready, err := s.ready(key.Namespace)
 		if err == nil && k.resource.Load() == nil {
 			err = k.notServed()
 		}
-		var doubts map[*informer][]types.NamespacedName
-		for b := range s.bindingsIn(key.Namespace) {
-			if keys := b.source.doubtsAbout(key, writes); len(keys) > 0 && !stale {
-				if doubts == nil {
-					doubts = map[*informer][]types.NamespacedName{}
+		var unknown map[*informer][]types.NamespacedName
+		for sub := range s.subscriptionsIn(key.Namespace) {
+			if keys := sub.source.unknownWritesFor(key, lastWrite); len(keys) > 0 && !stale {
+				if unknown == nil {
+					unknown = map[*informer][]types.NamespacedName{}
 				}
-				doubts[b.source] = keys
+				unknown[sub.source] = keys
 			}
 		}
-		if ready && err == nil && doubts == nil {
+		if ready && err == nil && unknown == nil {
 			return nil
 		}
 		k.mu.RUnlock()
@@ -246,7 +241,7 @@ func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, s
 				err = fmt.Errorf("%w: %w", ErrNotSynced, err)
 			}
 		default:
-			if err = resolve(ctx, doubts); errors.Is(err, ErrStopped) && !s.IsStopped() {
+			if err = learnOutcomes(ctx, unknown); errors.Is(err, ErrStopped) && !s.IsStopped() {
 				err = nil // the binding has moved to another informer
 			}
 		}
@@ -254,19 +249,4 @@ func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, s
 			return err
 		}
 	}
-}
-
-func resolve(ctx context.Context, doubts map[*informer][]types.NamespacedName) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxRequests)
-	for i, keys := range doubts {
-		if len(keys) > maxLookUps || slices.ContainsFunc(keys, func(key types.NamespacedName) bool { return key.Name == "" }) {
-			group.Go(func() error { return i.catchUp(ctx) })
-			continue
-		}
-		for _, key := range keys {
-			group.Go(func() error { return i.lookUp(ctx, key) })
-		}
-	}
-	return group.Wait()
 }

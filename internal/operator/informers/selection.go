@@ -20,18 +20,18 @@ type Selection struct {
 	synced chan struct{}
 
 	// The kind's lock guards the fields below.
-	terms       *Terms
-	bindings    []*binding
-	byTerm      map[termKey]*binding
-	byNamespace map[string][]*binding // "" has those that span namespaces
-	members     table[member]         // what the handlers have been told
-	indexes     map[string]*index
-	listeners   []*listener
-	stopped     bool
+	terms         *Terms
+	subscriptions []*subscription
+	byTerm        map[termKey]*subscription
+	byNamespace   map[string][]*subscription // "" has those that span namespaces
+	members       table[member]              // what the handlers have been told
+	indexes       map[string]*index
+	listeners     []*listener
+	stopped       bool
 
-	departures map[types.NamespacedName]*departure
+	pendingRemovals map[types.NamespacedName]*pendingRemoval
 	// unswept has the namespaces in which a member may have lost its last binding.
-	unswept map[string]struct{}
+	namespacesToRecheck map[string]struct{}
 }
 
 // A member is an object in a selection.
@@ -48,14 +48,14 @@ type Item struct {
 
 func newSelection(k *kind, want Want) *Selection {
 	return &Selection{
-		kind:       k,
-		user:       want.User,
-		form:       want.Form,
-		synced:     make(chan struct{}),
-		members:    table[member]{},
-		indexes:    map[string]*index{},
-		departures: map[types.NamespacedName]*departure{},
-		unswept:    map[string]struct{}{},
+		kind:                k,
+		user:                want.User,
+		form:                want.Form,
+		synced:              make(chan struct{}),
+		members:             table[member]{},
+		indexes:             map[string]*index{},
+		pendingRemovals:     map[types.NamespacedName]*pendingRemoval{},
+		namespacesToRecheck: map[string]struct{}{},
 	}
 }
 
@@ -71,12 +71,12 @@ func (s *Selection) SetTerms(terms *Terms) {
 
 func (s *Selection) setTerms(terms *Terms) {
 	s.terms = terms
-	s.rebind()
+	s.updateSubscriptions()
 	s.kind.plan()
 }
 
 // rebind gives each term a binding, keeping those that are still wanted. The kind must plan after it.
-func (s *Selection) rebind() {
+func (s *Selection) updateSubscriptions() {
 	var terms []Term
 	switch r := s.kind.resource.Load(); {
 	case r == nil || s.terms == nil:
@@ -87,20 +87,20 @@ func (s *Selection) rebind() {
 	}
 
 	previous := s.byTerm
-	s.bindings, s.byTerm, s.byNamespace = nil, map[termKey]*binding{}, map[string][]*binding{}
+	s.subscriptions, s.byTerm, s.byNamespace = nil, map[termKey]*subscription{}, map[string][]*subscription{}
 	for _, term := range terms {
 		key := termKey{term.Filter.String(), term.Policy}
-		b := previous[key]
+		sub := previous[key]
 		switch {
-		case b != nil:
+		case sub != nil:
 			delete(previous, key)
 		case s.byTerm[key] != nil || term.Filter.Impossible():
 			continue
 		default:
-			b = newBinding(s, s.kind.demandFor(term, s.form))
+			sub = newSubscription(s, s.kind.sharedTermFor(term, s.form))
 		}
-		s.bindings, s.byTerm[key] = append(s.bindings, b), b
-		s.byNamespace[b.namespace] = append(s.byNamespace[b.namespace], b)
+		s.subscriptions, s.byTerm[key] = append(s.subscriptions, sub), sub
+		s.byNamespace[sub.namespace] = append(s.byNamespace[sub.namespace], sub)
 	}
 	for _, unwanted := range previous {
 		unwanted.release()
@@ -113,15 +113,15 @@ type termKey struct {
 }
 
 // bindingsIn yields the bindings that reach into a namespace, or all if that is empty.
-func (s *Selection) bindingsIn(namespace string) iter.Seq[*binding] {
-	return func(yield func(*binding) bool) {
-		lists := [2][]*binding{s.bindings}
+func (s *Selection) subscriptionsIn(namespace string) iter.Seq[*subscription] {
+	return func(yield func(*subscription) bool) {
+		lists := [2][]*subscription{s.subscriptions}
 		if namespace != "" {
-			lists = [2][]*binding{s.byNamespace[namespace], s.byNamespace[""]}
+			lists = [2][]*subscription{s.byNamespace[namespace], s.byNamespace[""]}
 		}
 		for _, list := range lists {
-			for _, b := range list {
-				if !yield(b) {
+			for _, sub := range list {
+				if !yield(sub) {
 					return
 				}
 			}
@@ -130,20 +130,20 @@ func (s *Selection) bindingsIn(namespace string) iter.Seq[*binding] {
 }
 
 // arrive handles a state that one of the bindings selects. The newest state wins.
-func (s *Selection) arrive(b *binding, c change) {
+func (s *Selection) addOrUpdate(sub *subscription, c change) {
 	m := s.members.get(c.key)
-	isNewer := c.rewound || c.revision > b.departed[c.key] && (m == nil || c.revision > m.revision)
+	isNewer := c.rewound || c.revision > sub.removedAt[c.key] && (m == nil || c.revision > m.revision)
 	if !isNewer || m != nil && m.entry == c.new {
 		return
 	}
-	if d := s.departures[c.key]; m != nil && m.metadata.GetUID() != c.new.metadata.GetUID() {
-		s.remove(c.key, d)
+	if removal := s.pendingRemovals[c.key]; m != nil && m.metadata.GetUID() != c.new.metadata.GetUID() {
+		s.remove(c.key, removal)
 		m = nil
-	} else if d != nil && (c.rewound || d.revision <= c.revision) {
-		s.setDeparture(c.key, nil)
+	} else if removal != nil && (c.rewound || removal.revision <= c.revision) {
+		s.setPendingRemoval(c.key, nil)
 	}
 
-	arrived := s.hold(b, c.key, c.new)
+	arrived := s.setMember(sub, c.key, c.new)
 	if m == nil {
 		s.notify(func(h cache.ResourceEventHandler) { h.OnAdd(arrived, c.initial) })
 	} else {
@@ -153,8 +153,8 @@ func (s *Selection) arrive(b *binding, c change) {
 }
 
 // hold makes an entry a member, in place of any other state of its object.
-func (s *Selection) hold(b *binding, key types.NamespacedName, e *entry) Object {
-	m, old := &member{e, b.item(e)}, s.members.get(key)
+func (s *Selection) setMember(sub *subscription, key types.NamespacedName, e *entry) Object {
+	m, old := &member{e, sub.item(e)}, s.members.get(key)
 	s.members.set(key, m)
 	for _, index := range s.indexes {
 		index.replace(key, old, m)
@@ -163,20 +163,20 @@ func (s *Selection) hold(b *binding, key types.NamespacedName, e *entry) Object 
 }
 
 // remove reports a member deleted. d is its departure, if it has one.
-func (s *Selection) remove(key types.NamespacedName, d *departure) {
+func (s *Selection) remove(key types.NamespacedName, removal *pendingRemoval) {
 	m := s.members.get(key)
 	s.members.delete(key)
-	s.setDeparture(key, nil)
+	s.setPendingRemoval(key, nil)
 	for _, index := range s.indexes {
 		index.replace(key, m, nil)
 	}
 
 	var last any = cache.DeletedFinalStateUnknown{Key: cache.NamespacedNameAsObjectName(key).String(), Obj: m.Object}
-	if d != nil && s.form.canView(d.last) && d.last.metadata.GetUID() == m.metadata.GetUID() {
-		final := s.form.view(d.last, s.kind.gvk)
-		if d.last.revision != d.revision { // it left a filter of ours; a server would give the revision of that
+	if removal != nil && s.form.canConvert(removal.last) && removal.last.metadata.GetUID() == m.metadata.GetUID() {
+		final := s.form.convert(removal.last, s.kind.gvk)
+		if removal.last.revision != removal.revision { // it left a filter of ours; a server would give the revision of that
 			final, _ = final.DeepCopyObject().(Object)
-			final.SetResourceVersion(d.revision.String())
+			final.SetResourceVersion(removal.revision.String())
 		}
 		last = final
 	}
@@ -189,9 +189,9 @@ func (s *Selection) stop() {
 		l.stop()
 	}
 	s.terms, s.listeners = nil, nil
-	s.rebind()
-	s.kind.departures -= len(s.departures)
-	clear(s.departures)
+	s.updateSubscriptions()
+	s.kind.removalCount -= len(s.pendingRemovals)
+	clear(s.pendingRemovals)
 	clear(s.members)
 	clear(s.indexes)
 }
@@ -213,11 +213,11 @@ func (s *Selection) ready(namespace string) (bool, error) {
 		return false, ErrStopped
 	}
 	ready := s.terms != nil
-	for b := range s.bindingsIn(namespace) {
-		if b.source.usable() {
+	for sub := range s.subscriptionsIn(namespace) {
+		if sub.source.usable() {
 			continue
 		}
-		if err := b.target.refusal(); err != nil {
+		if err := sub.target.refusal(); err != nil {
 			return false, err
 		}
 		ready = false
@@ -238,9 +238,9 @@ func (s *Selection) Err() error {
 	if _, err := s.ready(""); err != nil {
 		return err
 	}
-	for _, b := range s.bindings {
-		if b.source.err != nil {
-			return b.source.err
+	for _, sub := range s.subscriptions {
+		if sub.source.err != nil {
+			return sub.source.err
 		}
 	}
 	return nil

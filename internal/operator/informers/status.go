@@ -39,9 +39,9 @@ func (k *kind) status() []Status {
 	defer k.mu.RUnlock()
 	users := map[*informer][]string{}
 	for s := range k.selections {
-		for _, b := range s.bindings {
-			users[b.source] = append(users[b.source], s.user)
-			users[b.target] = append(users[b.target], s.user)
+		for _, sub := range s.subscriptions {
+			users[sub.source] = append(users[sub.source], s.user)
+			users[sub.target] = append(users[sub.target], s.user)
 		}
 	}
 	var all []Status
@@ -49,8 +49,8 @@ func (k *kind) status() []Status {
 		slices.Sort(names)
 		all = append(all, Status{
 			Kind:    k.gvk,
-			Form:    i.demand.form,
-			Filter:  i.demand.Filter.String(),
+			Form:    i.term.form,
+			Filter:  i.term.Filter.String(),
 			Objects: i.objects.count(""),
 			Users:   slices.Compact(names),
 			Synced:  i.synced,

@@ -25,11 +25,11 @@ const steadyAfter = time.Second
 // run feeds the informer until ctx ends.
 func (i *informer) run(ctx context.Context) {
 	k := i.kind
-	example, _ := i.demand.form.newObject(k.pool.options.Scheme, k.gvk) // Select has checked it
+	example, _ := i.term.form.newObject(k.pool.options.Scheme, k.gvk) // Select has checked it
 
-	var tidying sync.WaitGroup
-	defer tidying.Wait()
-	tidying.Go(func() { i.keepTidy(ctx) })
+	var pruning sync.WaitGroup
+	defer pruning.Wait()
+	pruning.Go(func() { i.pruneLoop(ctx) })
 
 	s := &stream{informer: i}
 	if k.pool.options.NewInformer != nil {
@@ -51,7 +51,7 @@ func (s *stream) runReflector(ctx context.Context, example Object) {
 	i := s.informer
 	backoff := reconnect
 	reflector := cache.NewReflectorWithOptions(s.listerWatcher(), example, s, cache.ReflectorOptions{
-		Name:    i.demand.Filter.String(),
+		Name:    i.term.Filter.String(),
 		Backoff: &backoff,
 	})
 	for failingSince := time.Now(); ; {
@@ -79,7 +79,7 @@ func (s *stream) fail(ctx context.Context, reflector *cache.Reflector, err error
 // IsWatchListSemanticsUnSupported tells client-go not to stream lists. That takes a
 // bookmark, and hides from runCustom where the list ends.
 func (s *stream) IsWatchListSemanticsUnSupported() bool {
-	return s.informer.demand.Policy.NoBookmarks || s.informer.kind.pool.options.NewInformer != nil
+	return s.informer.term.Policy.NoBookmarks || s.informer.kind.pool.options.NewInformer != nil
 }
 
 // listerWatcher reads every list consistently, so that it shows the writes made before it.
@@ -88,19 +88,19 @@ func (s *stream) listerWatcher() cache.ListerWatcher {
 	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.ResourceVersion = ""
-			list, err := i.objectsAt.list(ctx, i.demand.Filter, options)
+			list, err := i.objectsAt.list(ctx, i.term.Filter, options)
 			if err == nil {
 				s.listedAt.Store(uint64(revisionOf(list)))
 			}
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.AllowWatchBookmarks = !i.demand.Policy.NoBookmarks
+			options.AllowWatchBookmarks = !i.term.Policy.NoBookmarks
 			streamsList := options.SendInitialEvents != nil
 			if streamsList {
 				options.ResourceVersion = ""
 			}
-			w, err := i.objectsAt.watch(ctx, i.demand.Filter, options)
+			w, err := i.objectsAt.watch(ctx, i.term.Filter, options)
 			// A resource that can be listed but not watched is followed by its relists.
 			i.update(func() {
 				i.watching, i.watchErr = err == nil || !streamsList && apierrors.IsMethodNotSupported(err), err
@@ -119,7 +119,7 @@ func (s *stream) newEntry(object any) (*entry, error) {
 	if e, ok := object.(*entry); ok {
 		return e, nil
 	}
-	return newEntry(object, s.informer.demand.form, s.informer.demand.Policy.Transform)
+	return newEntry(object, s.informer.term.form, s.informer.term.Policy.Transform)
 }
 
 // Transformer lets a reflector shrink each object of a streamed list as it arrives.
@@ -163,7 +163,7 @@ func (s *stream) apply(c change) {
 	s.informer.update(func() {
 		// What is not newer than the latest list may be part of it, and come out of order.
 		if uint64(c.revision) > s.listedAt.Load() {
-			s.informer.hear(c.revision)
+			s.informer.advanceTo(c.revision)
 		}
 		s.informer.apply(c)
 	})
@@ -171,7 +171,7 @@ func (s *stream) apply(c change) {
 
 func (s *stream) Bookmark(resourceVersion string) error {
 	s.informer.update(func() {
-		s.informer.hear(parseRevision(resourceVersion))
+		s.informer.advanceTo(parseRevision(resourceVersion))
 		s.informer.forgetWrites()
 	})
 	return nil

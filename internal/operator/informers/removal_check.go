@@ -14,29 +14,29 @@ import (
 )
 
 // A question asks whether a term selected an object when it left another.
-type question struct {
+type removalCheck struct {
 	selection *Selection
 	key       types.NamespacedName
 }
 
 // confirmDepartures settles departures as informers progress. It asks the server about
 // those that a quiet informer leaves open, since its next bookmark may be a minute away.
-func (k *kind) confirmDepartures(ctx context.Context) {
+func (k *kind) settleRemovalsLoop(ctx context.Context) {
 	for failingSince := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-k.confirm:
+		case <-k.checkRemovals:
 		}
 		began := time.Now()
-		questions := k.settleAll()
+		checks := k.settleRemovals()
 		pause := 10 * time.Since(began) // however many are open, events get most of the lock
 		var err error
-		for _, q := range questions {
-			if err = q.put(ctx); err != nil {
-				klog.FromContext(ctx).V(2).Info("Cannot tell whether an object was deleted", "kind", k.gvk, "object", q.key, "err", err)
+		for _, check := range checks {
+			if err = check.askServer(ctx); err != nil {
+				klog.FromContext(ctx).V(2).Info("Cannot tell whether an object was deleted", "kind", k.gvk, "object", check.key, "err", err)
 				pause = retryDelay(failingSince)
-				k.confirm.Raise()
+				k.checkRemovals.Raise()
 				break
 			}
 		}
@@ -48,40 +48,40 @@ func (k *kind) confirmDepartures(ctx context.Context) {
 }
 
 // settleAll returns the questions that are left.
-func (k *kind) settleAll() (questions []question) {
+func (k *kind) settleRemovals() (checks []removalCheck) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for s := range k.selections {
-		for key := range s.departures {
-			if s.settle(key) != nil {
-				questions = append(questions, question{s, key})
+		for key := range s.pendingRemovals {
+			if s.settleRemoval(key) != nil {
+				checks = append(checks, removalCheck{s, key})
 			}
 		}
 	}
-	return questions
+	return checks
 }
 
 // put asks about one binding after another, until the departure needs no more answers.
-func (q question) put(ctx context.Context) error {
-	s, k := q.selection, q.selection.kind
+func (check removalCheck) askServer(ctx context.Context) error {
+	s, k := check.selection, check.selection.kind
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for b := s.settle(q.key); b != nil; b = s.settle(q.key) {
-		d, at := s.departures[q.key], b.source.metadataAt
+	for sub := s.settleRemoval(check.key); sub != nil; sub = s.settleRemoval(check.key) {
+		removal, at := s.pendingRemovals[check.key], sub.source.metadataAt
 		k.mu.Unlock()
-		answer, err := ask(ctx, at, only(b.demand.Filter, q.key), d.revision)
+		match, err := matchAt(ctx, at, narrowTo(sub.term.Filter, check.key), removal.revision)
 		k.mu.Lock()
 		if err != nil {
 			return err
 		}
-		d.answers[b] = answer
+		removal.matches[sub] = match
 	}
 	return nil
 }
 
 // ask lists rather than gets: that needs no further grant, and has the server apply the
 // filter. Any later revision than the departure's could catch the object moving back.
-func ask(ctx context.Context, at endpoint, filter selector.Filter, when revision) (answer, error) {
+func matchAt(ctx context.Context, at endpoint, filter selector.Filter, when revision) (termMatch, error) {
 	list, err := at.list(ctx, filter, metav1.ListOptions{
 		ResourceVersion:      when.String(),
 		ResourceVersionMatch: metav1.ResourceVersionMatchExact,
@@ -91,17 +91,17 @@ func ask(ctx context.Context, at endpoint, filter selector.Filter, when revision
 	}
 	switch {
 	case apierrors.IsForbidden(err):
-		return selected, nil // its watch outlives the grant, and will say or fail
+		return matched, nil // its watch outlives the grant, and will say or fail
 	case err != nil:
-		return unasked, err
+		return matchUnknown, err
 	case meta.LenList(list) > 0:
-		return selected, nil
+		return matched, nil
 	default:
-		return notSelected, nil
+		return notMatched, nil
 	}
 }
 
 // only narrows a filter to one object.
-func only(filter selector.Filter, key types.NamespacedName) selector.Filter {
+func narrowTo(filter selector.Filter, key types.NamespacedName) selector.Filter {
 	return filter.And(selector.NewFilter(key.Namespace, nil, nil)).With(selector.NameField, key.Name)
 }

@@ -70,14 +70,14 @@ func (p *Pool) discover(ctx context.Context, gvk schema.GroupVersionKind) (*reso
 
 // keepLocated follows a kind's definition. It costs nothing until the kind goes missing,
 // or its selectable fields would let one informer do the work of two.
-func (k *kind) keepLocated(ctx context.Context) {
+func (k *kind) followDefinition(ctx context.Context) {
 	logger := klog.FromContext(ctx).WithValues("kind", k.gvk)
 	if k.resource.Load() == nil {
 		logger.Info("Waiting for a kind to be served")
 	}
 	var catalogChanged <-chan struct{}
 	for missingSince := time.Now(); ; {
-		missing, wantsFields := k.doubts()
+		missing, wantsFields := k.lookupNeeds()
 		if missing || wantsFields || catalogChanged != nil {
 			catalogChanged = k.pool.Catalog().Changed()
 		}
@@ -109,14 +109,14 @@ func (k *kind) keepLocated(ctx context.Context) {
 	}
 }
 
-func (k *kind) doubts() (missing, wantsFields bool) {
+func (k *kind) lookupNeeds() (missing, wantsFields bool) {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	missing = k.resource.Load() == nil || slices.ContainsFunc(k.demands, func(d *demand) bool {
-		return d.informer != nil && apierrors.IsNotFound(d.informer.err)
+	missing = k.resource.Load() == nil || slices.ContainsFunc(k.sharedTerms, func(t *sharedTerm) bool {
+		return t.informer != nil && apierrors.IsNotFound(t.informer.err)
 	})
-	wantsFields = len(k.demands) > 1 && k.schema == selector.MetadataOnly && slices.ContainsFunc(k.demands, func(d *demand) bool {
-		return d.Filter.LooksBeyondMetadata()
+	wantsFields = len(k.sharedTerms) > 1 && k.schema == selector.MetadataOnly && slices.ContainsFunc(k.sharedTerms, func(t *sharedTerm) bool {
+		return t.Filter.LooksBeyondMetadata()
 	})
 	return missing, wantsFields
 }
@@ -131,12 +131,12 @@ func (k *kind) moveTo(r *resource) bool {
 	}
 	k.setResource(nil)
 	for s := range k.selections {
-		s.rebind()
+		s.updateSubscriptions()
 	}
 	k.plan()
 	k.setResource(r)
 	for s := range k.selections {
-		s.rebind()
+		s.updateSubscriptions()
 	}
 	k.plan()
 	return true
@@ -156,8 +156,8 @@ func (k *kind) setSchema(fields *selector.Schema) {
 		return
 	}
 	k.schema = fields
-	for _, d := range k.demands {
-		d.wider = k.widerThan(d)
+	for _, t := range k.sharedTerms {
+		t.wider = k.widerThan(t)
 	}
 	k.plan()
 }

@@ -13,10 +13,10 @@ import (
 // transform itself and passes on no bookmarks.
 func (s *stream) runCustom(ctx context.Context, example Object) {
 	i := s.informer
-	custom := i.kind.pool.options.NewInformer(s.listerWatcher(), example, i.demand.Policy.Resync,
+	custom := i.kind.pool.options.NewInformer(s.listerWatcher(), example, i.term.Policy.Resync,
 		cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	receive := func(object any, describe func(*entry) change) {
-		if e, err := newEntry(object, i.demand.form, nil); err != nil {
+		if e, err := newEntry(object, i.term.form, nil); err != nil {
 			utilruntime.HandleErrorWithContext(ctx, err, "Dropped an event")
 		} else {
 			s.apply(describe(e))
@@ -37,7 +37,7 @@ func (s *stream) runCustom(ctx context.Context, example Object) {
 			}
 		},
 	}, 0)
-	if err := errors.Join(err, custom.SetTransform(i.demand.Policy.Transform), custom.SetWatchErrorHandlerWithContext(s.failCustom)); err != nil {
+	if err := errors.Join(err, custom.SetTransform(i.term.Policy.Transform), custom.SetWatchErrorHandlerWithContext(s.failCustom)); err != nil {
 		i.fail(setupError{err})
 		return
 	}
@@ -49,7 +49,7 @@ func (s *stream) runCustom(ctx context.Context, example Object) {
 	case <-ctx.Done():
 	case <-registration.HasSyncedChecker().Done():
 		i.update(func() {
-			i.hear(revision(s.listedAt.Load()))
+			i.advanceTo(revision(s.listedAt.Load()))
 			i.listed, i.watching = true, i.watching || i.err == nil // it need not use our watch at all
 		})
 	}
