@@ -37,7 +37,7 @@ type plannedWatch struct {
 // ControllerManagedBy returns a builder of a controller in a scope, whose name it takes.
 func ControllerManagedBy(scope *Scope) *Builder {
 	b := &Builder{scope: scope}
-	b.stock = builder.ControllerManagedBy(builderManager{scope, watchCache{scope.view, b.watchOf}}).Named(scope.view.name)
+	b.stock = builder.ControllerManagedBy(builderManager{scope, watchCache{scope.cache, b.watchOf}}).Named(scope.cache.name)
 	return b
 }
 
@@ -64,10 +64,10 @@ func plan[Option any](b *Builder, object client.Object, options []Option) (clien
 	if len(rest) == len(options) {
 		object, _ = object.DeepCopyObject().(client.Object)
 	} else {
-		s, err := b.scope.view.shapeOf(object)
+		typ, err := b.scope.cache.objectTypeOf(object)
 		b.err = errors.Join(b.err, err)
 		object = &metav1.PartialObjectMetadata{}
-		object.GetObjectKind().SetGroupVersionKind(s.gvk)
+		object.GetObjectKind().SetGroupVersionKind(typ.gvk)
 	}
 	b.planned = append(b.planned, &plannedWatch{object: object})
 	return object, rest

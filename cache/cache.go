@@ -19,7 +19,7 @@ import (
 var _ crcache.NewCacheFunc = New
 
 // rootName is the user under which the manager's own cache is reported.
-const rootName = "manager"
+const managerName = "manager"
 
 // A core is what the manager's cache and its scopes share.
 // Lock order: core.mu, then the locks of the pool.
@@ -80,10 +80,10 @@ func New(config *rest.Config, options crcache.Options) (crcache.Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	root := newView(c, rootName)
-	root.root = true
-	close(root.placed)
-	return root, nil
+	sc := newScopedCache(c, managerName)
+	sc.isManager = true
+	close(sc.namespacesKnown)
+	return sc, nil
 }
 
 // Start runs the informers of the cache and of all its scopes until ctx ends.

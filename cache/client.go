@@ -27,7 +27,7 @@ func NewClient(config *rest.Config, options client.Options) (client.Client, erro
 	if options.Cache == nil || options.Cache.Reader == nil {
 		return client.New(config, options)
 	}
-	cache, ok := options.Cache.Reader.(*view)
+	cache, ok := options.Cache.Reader.(*scopedCache)
 	if !ok {
 		return nil, errForeignCache
 	}
@@ -59,21 +59,21 @@ type recordingClient struct {
 type write struct {
 	object client.Object
 	// answered says that the server's answer is the object as stored, and is decoded into object.
-	answered bool
-	dryRun   []string
-	waived   bool
+	returnsObject bool
+	dryRun        []string
+	untracked     bool
 }
 
 func (c *recordingClient) do(w write, send func() error) error {
 	gvk, err := c.GroupVersionKindFor(w.object)
-	if err != nil || c.dryRun || len(w.dryRun) > 0 || w.waived {
+	if err != nil || c.dryRun || len(w.dryRun) > 0 || w.untracked {
 		return send()
 	}
 	recorded := informers.Write{Kind: gvk, Key: client.ObjectKeyFromObject(w.object)}
 	switch err = send(); {
 	case changedNothing(err):
 		return err
-	case err != nil || !w.answered:
+	case err != nil || !w.returnsObject:
 	case w.object.GetDeletionTimestamp() != nil && len(w.object.GetFinalizers()) == 0:
 		// A write that removes the last finalizer deletes the object, and is answered with
 		// a state that was never stored.
@@ -151,7 +151,7 @@ func (c *recordingClient) apply(config runtime.ApplyConfiguration, w write, send
 		return err
 	}
 	w.object = content
-	if !w.answered {
+	if !w.returnsObject {
 		return c.do(w, func() error { return send(config) })
 	}
 	if err := c.do(w, func() error { return send(client.ApplyConfigurationFromUnstructured(content)) }); err != nil {

@@ -29,10 +29,10 @@ func (onlyWatched) ApplyToGet(*client.GetOptions) {}
 
 // Get reads one object. It says NotFound from memory only if a watch would have the object
 // whatever its labels and fields.
-func (v *view) Get(ctx context.Context, key client.ObjectKey, out client.Object, options ...client.GetOption) error {
+func (sc *scopedCache) Get(ctx context.Context, key client.ObjectKey, out client.Object, options ...client.GetOption) error {
 	o := (&client.GetOptions{}).ApplyOptions(options)
 	var item informers.Item
-	r, err := read(ctx, v, out, v.shapeOf, func(r *reader) (err error) {
+	r, err := read(ctx, sc, out, sc.objectTypeOf, func(r *reader) (err error) {
 		item, err = r.get(ctx, key, out, o, slices.Contains(options, OnlyWatched))
 		return err
 	})
@@ -40,7 +40,7 @@ func (v *view) Get(ctx context.Context, key client.ObjectKey, out client.Object,
 		return err
 	}
 
-	found := reflect.ValueOf(r.export(item, o.UnsafeDisableDeepCopy))
+	found := reflect.ValueOf(r.objectForCaller(item, o.UnsafeDisableDeepCopy))
 	if into := reflect.ValueOf(out); found.Type() == into.Type() {
 		into.Elem().Set(found.Elem())
 		return nil
@@ -49,12 +49,12 @@ func (v *view) Get(ctx context.Context, key client.ObjectKey, out client.Object,
 }
 
 // export returns an object that the caller may change, unless it has waived that.
-func (s shape) export(item informers.Item, noDeepCopy *bool) runtime.Object {
+func (typ objectType) objectForCaller(item informers.Item, noDeepCopy *bool) runtime.Object {
 	if item.Policy.NoDeepCopy || noDeepCopy != nil && *noDeepCopy {
 		return item.Object
 	}
 	copied := item.Object.DeepCopyObject()
-	copied.GetObjectKind().SetGroupVersionKind(s.gvk)
+	copied.GetObjectKind().SetGroupVersionKind(typ.gvk)
 	return copied
 }
 
@@ -66,14 +66,14 @@ func (r *reader) get(ctx context.Context, key client.ObjectKey, example client.O
 	case !namespaced:
 		key.Namespace = ""
 	case !onlyWatched:
-		if err := r.check(key.Namespace); err != nil {
+		if err := r.checkNamespace(key.Namespace); err != nil {
 			return item, err
 		}
 	}
 
 	if r.selection != nil {
 		item, err = r.selection.Get(ctx, key, o.DisableReadYourWritesConsistency)
-		if err != nil && !r.isOthersFailure(err) || item.Object != nil {
+		if err != nil && !r.isScopeWatchRefusal(err) || item.Object != nil {
 			return item, r.readError(ctx, err)
 		}
 	}
@@ -81,7 +81,7 @@ func (r *reader) get(ctx context.Context, key client.ObjectKey, example client.O
 		return item, r.notFound(key)
 	}
 	asked := selector.NewFilter(key.Namespace, nil, nil).With(selector.NameField, key.Name)
-	parts := r.limit.cut(asked, namespaced, r.namespaces)
+	parts := r.limit.intersect(asked, namespaced, r.namespaces)
 	if err == nil && r.covers(parts) || parts[0].Filter.Impossible() {
 		return item, r.notFound(key)
 	}
@@ -94,7 +94,7 @@ func (r *reader) get(ctx context.Context, key client.ObjectKey, example client.O
 // getFromServer returns what a watch of the whole region would hold.
 func (r *reader) getFromServer(ctx context.Context, key client.ObjectKey, example client.Object, part informers.Term, o *client.GetOptions) (item informers.Item, err error) {
 	object := emptyLike(example)
-	if err := r.view.live.Get(ctx, key, object, o); err != nil {
+	if err := r.cache.live.Get(ctx, key, object, o); err != nil {
 		return item, err
 	}
 
@@ -106,7 +106,7 @@ func (r *reader) getFromServer(ctx context.Context, key client.ObjectKey, exampl
 	if within && !exact {
 		selected := &metav1.PartialObjectMetadataList{}
 		selected.SetGroupVersionKind(r.gvk)
-		if err := r.view.live.List(ctx, selected, listOptionsFor(part.Filter, key.Namespace != "")); err != nil {
+		if err := r.cache.live.List(ctx, selected, listOptionsFor(part.Filter, key.Namespace != "")); err != nil {
 			return item, err
 		}
 		within = len(selected.Items) > 0

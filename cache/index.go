@@ -14,17 +14,17 @@ import (
 
 // IndexField lets the view's Lists match a field. As in controller-runtime, it has the
 // root watch the kind. In a scope it starts nothing.
-func (v *view) IndexField(_ context.Context, object client.Object, field string, extract client.IndexerFunc) error {
-	s, err := v.shapeOf(object)
+func (sc *scopedCache) IndexField(_ context.Context, object client.Object, field string, extract client.IndexerFunc) error {
+	typ, err := sc.objectTypeOf(object)
 	if err != nil {
 		return err
 	}
-	if v.root {
-		if _, err := v.implicitWatch(s); err != nil {
+	if sc.isManager {
+		if _, err := sc.implicitWatch(typ); err != nil {
 			return err
 		}
 	}
-	return v.addIndexers(s, toolscache.Indexers{indexName(field): func(item any) ([]string, error) {
+	return sc.addIndexers(typ, toolscache.Indexers{indexName(field): func(item any) ([]string, error) {
 		object, ok := item.(client.Object)
 		if !ok {
 			return nil, fmt.Errorf("%T is not a Kubernetes object", item)
@@ -48,19 +48,19 @@ func indexValue(namespace, value string) string {
 }
 
 // addIndexers keeps indexers with the view, so that they outlast any change of its filters.
-func (v *view) addIndexers(s shape, added toolscache.Indexers) error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+func (sc *scopedCache) addIndexers(typ objectType, added toolscache.Indexers) error {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
 	indexers := toolscache.Indexers{}
-	maps.Copy(indexers, v.indexers[s])
+	maps.Copy(indexers, sc.indexers[typ])
 	for name, extract := range added {
 		if indexers[name] != nil {
 			return fmt.Errorf("indexer conflict: %s", name)
 		}
 		indexers[name] = extract
 	}
-	v.indexers[s] = indexers
-	v.dropReaders(s.gvk.GroupKind())
+	sc.indexers[typ] = indexers
+	sc.dropReaders(typ.gvk.GroupKind())
 	return nil
 }
 
@@ -84,5 +84,5 @@ type informer struct {
 }
 
 func (i informer) AddIndexers(indexers toolscache.Indexers) error {
-	return i.watch.view.addIndexers(i.watch.shape, indexers)
+	return i.watch.cache.addIndexers(i.watch.objectType, indexers)
 }

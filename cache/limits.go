@@ -129,7 +129,7 @@ func (l *limit) regionOf(namespace string) (informers.Term, bool) {
 }
 
 // cut returns the parts of a filter that lie within the limit and in some namespaces.
-func (l *limit) cut(filter selector.Filter, namespaced bool, within namespaces) []informers.Term {
+func (l *limit) intersect(filter selector.Filter, namespaced bool, within namespaces) []informers.Term {
 	var parts []informers.Term
 	add := func(filter selector.Filter, region informers.Term) {
 		parts = append(parts, informers.Term{Filter: filter.And(region.Filter), Policy: region.Policy})

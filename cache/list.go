@@ -23,13 +23,13 @@ const noContinue = "continue-not-supported"
 
 // List reads the objects that the options select in the view's namespaces: from memory if
 // its watches have all of them.
-func (v *view) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
+func (sc *scopedCache) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
 	o := (&client.ListOptions{}).ApplyOptions(options)
 	if o.Continue != "" {
 		return errors.New("continue list option is not supported by the cache")
 	}
 	var items []informers.Item
-	r, err := read(ctx, v, out, v.shapeOfItems, func(r *reader) (err error) {
+	r, err := read(ctx, sc, out, sc.itemTypeOf, func(r *reader) (err error) {
 		items, err = r.list(ctx, out, o)
 		return err
 	})
@@ -39,16 +39,16 @@ func (v *view) List(ctx context.Context, out client.ObjectList, options ...clien
 
 	objects := make([]runtime.Object, len(items))
 	for i, item := range items {
-		objects[i] = r.export(item, o.UnsafeDisableDeepCopy)
+		objects[i] = r.objectForCaller(item, o.UnsafeDisableDeepCopy)
 	}
 	out.SetContinue(noContinue)
 	return meta.SetList(out, objects)
 }
 
-func (c *core) shapeOfItems(list client.ObjectList) (shape, error) {
+func (c *core) itemTypeOf(list client.ObjectList) (objectType, error) {
 	gvk, err := apiutil.GVKForObject(list, c.scheme)
 	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
-	return shape{gvk, informers.FormOf(list)}, err
+	return objectType{gvk, informers.FormOf(list)}, err
 }
 
 func (r *reader) list(ctx context.Context, example client.ObjectList, o *client.ListOptions) ([]informers.Item, error) {
@@ -58,10 +58,10 @@ func (r *reader) list(ctx context.Context, example client.ObjectList, o *client.
 	case err != nil:
 		return nil, err
 	case namespaced && q.Namespace != "":
-		if err := r.check(q.Namespace); err != nil {
+		if err := r.checkNamespace(q.Namespace); err != nil {
 			return nil, err
 		}
-	case !namespaced && !r.view.root:
+	case !namespaced && !r.cache.isManager:
 		q.Namespace = ""
 	}
 	if o.FieldSelector != nil {
@@ -79,8 +79,8 @@ func (r *reader) list(ctx context.Context, example client.ObjectList, o *client.
 			})
 		})
 	}
-	if r.complete || r.covers(r.limit.cut(asked(), namespaced, r.namespaces)) {
-		if items, err := r.selection.List(ctx, q); !errors.Is(err, informers.ErrUnknownField) && !r.isOthersFailure(err) {
+	if r.complete || r.covers(r.limit.intersect(asked(), namespaced, r.namespaces)) {
+		if items, err := r.selection.List(ctx, q); !errors.Is(err, informers.ErrUnknownField) && !r.isScopeWatchRefusal(err) {
 			return items, r.readError(ctx, err)
 		}
 	}
@@ -100,7 +100,7 @@ func (r *reader) addFields(q *informers.Query, selected fields.Selector) error {
 		case exact && r.indexers[name] != nil:
 			q.Indexed = append(q.Indexed, informers.IndexedValue{Index: name, Value: indexValue(q.Namespace, f.Value)})
 			return true
-		case !r.view.root:
+		case !r.cache.isManager:
 		case exact:
 			err = fmt.Errorf("index with name %s does not exist: add it with IndexField", name)
 		default:
@@ -131,14 +131,14 @@ func (r *reader) listFromServer(ctx context.Context, example client.ObjectList, 
 		items = append(items, item)
 		return nil
 	}
-	for _, part := range r.limit.cut(selector.NewFilter(q.Namespace, q.Labels, nil).And(q.Fields), namespaced, r.namespaces) {
+	for _, part := range r.limit.intersect(selector.NewFilter(q.Namespace, q.Labels, nil).And(q.Fields), namespaced, r.namespaces) {
 		o := listOptionsFor(part.Filter, namespaced)
 		if len(q.Indexed) == 0 {
 			o.Limit = int64(q.Limit)
 		}
 		for more := !part.Filter.Impossible(); more; more = o.Continue != "" {
 			page := emptyLike(example)
-			if err := r.view.live.List(ctx, page, o); err != nil {
+			if err := r.cache.live.List(ctx, page, o); err != nil {
 				return nil, err
 			}
 			if err := meta.EachListItem(page, func(object runtime.Object) error { return keep(object, part.Policy) }); err != nil {

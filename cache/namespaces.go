@@ -47,65 +47,65 @@ func (s *Scope) changeNamespaces(names []string, combine func(present, given set
 	if err != nil {
 		return err
 	}
-	v := s.view
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.namespaces == nil || v.follower != nil {
-		return fmt.Errorf("scope %q has no list of namespaces to change: give it Namespaces, even an empty list", v.name)
+	sc := s.cache
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	if sc.namespaces == nil || sc.namespaceSelection != nil {
+		return fmt.Errorf("scope %q has no list of namespaces to change: give it Namespaces, even an empty list", sc.name)
 	}
-	v.place(namespaces(combine(sets.Set[string](v.namespaces), given)))
+	sc.setNamespaces(namespaces(combine(sets.Set[string](sc.namespaces), given)))
 	return nil
 }
 
 // place sets the view's namespaces.
-func (v *view) place(next namespaces) {
-	if wakeup.Happened(v.placed) && maps.Equal(v.namespaces, next) {
+func (sc *scopedCache) setNamespaces(next namespaces) {
+	if wakeup.Happened(sc.namespacesKnown) && maps.Equal(sc.namespaces, next) {
 		return
 	}
-	v.namespaces = next
-	if !wakeup.Happened(v.placed) {
-		close(v.placed)
+	sc.namespaces = next
+	if !wakeup.Happened(sc.namespacesKnown) {
+		close(sc.namespacesKnown)
 	}
-	for kind := range v.unwatched {
-		v.dropReaders(kind)
+	for kind := range sc.serverReadKinds {
+		sc.dropReaders(kind)
 	}
-	for _, w := range v.ownWatches() {
+	for _, w := range sc.ownWatches() {
 		w.changed()
 	}
 }
 
 // follow has the view's namespaces be those that have some labels.
-func (v *view) follow(selected labels.Selector) (err error) {
+func (sc *scopedCache) followNamespaces(selected labels.Selector) (err error) {
 	gvk := corev1.SchemeGroupVersion.WithKind("Namespace")
-	terms := v.limits.of(gvk).cut(selector.NewFilter("", selected, nil), false, nil)
-	v.namespaces = namespaces{}
-	v.follower, err = v.pool.Select(informers.Want{User: v.name, Kind: gvk, Form: informers.Metadata, Terms: &informers.Terms{ClusterScoped: terms}})
+	terms := sc.limits.of(gvk).intersect(selector.NewFilter("", selected, nil), false, nil)
+	sc.namespaces = namespaces{}
+	sc.namespaceSelection, err = sc.pool.Select(informers.Want{User: sc.name, Kind: gvk, Form: informers.Metadata, Terms: &informers.Terms{ClusterScoped: terms}})
 	if err != nil {
 		return err
 	}
-	return v.follower.Follow(func(ctx context.Context) {
-		items, err := v.follower.List(ctx, informers.Query{Stale: true})
+	return sc.namespaceSelection.Follow(func(ctx context.Context) {
+		items, err := sc.namespaceSelection.List(ctx, informers.Query{Stale: true})
 		if err != nil {
-			klog.FromContext(ctx).V(2).Info("Keeping a scope's namespaces", "scope", v.name, "err", err)
+			klog.FromContext(ctx).V(2).Info("Keeping a scope's namespaces", "scope", sc.name, "err", err)
 			return
 		}
 		next := namespaces{}
 		for _, item := range items {
 			next[item.Object.GetName()] = sets.Empty{}
 		}
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		v.place(next)
+		sc.mu.Lock()
+		defer sc.mu.Unlock()
+		sc.setNamespaces(next)
 	})
 }
 
 // awaitNamespaces returns once the view knows its namespaces, or may not learn them.
-func (v *view) awaitNamespaces(ctx context.Context) error {
-	if wakeup.Happened(v.placed) {
+func (sc *scopedCache) awaitNamespaces(ctx context.Context) error {
+	if wakeup.Happened(sc.namespacesKnown) {
 		return nil
 	}
-	err := v.follower.WaitForSync(ctx)
-	if err == nil && !await(ctx, v.placed) {
+	err := sc.namespaceSelection.WaitForSync(ctx)
+	if err == nil && !await(ctx, sc.namespacesKnown) {
 		err = ctx.Err()
 	}
 	return syncError(ctx, "Namespace", err)

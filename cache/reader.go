@@ -19,19 +19,19 @@ import (
 )
 
 type readerKey struct {
-	view *view
-	shape
+	cache *scopedCache
+	objectType
 }
 
 // serving returns the watches whose objects a reader may use.
 func (key readerKey) serving() []*Watch {
-	return slices.DeleteFunc(slices.Clone(key.view.watches[key.gvk.GroupKind()]), func(w *Watch) bool {
-		return !key.view.root && w.view != key.view || w.shape.gvk != key.gvk || !w.shape.form.Serves(key.form)
+	return slices.DeleteFunc(slices.Clone(key.cache.watches[key.gvk.GroupKind()]), func(w *Watch) bool {
+		return !key.cache.isManager && w.cache != key.cache || w.objectType.gvk != key.gvk || !w.objectType.form.Serves(key.form)
 	})
 }
 
-func (key readerKey) dependsOn(v *view, kind schema.GroupKind) bool {
-	return (key.view == v || key.view.root) && key.gvk.GroupKind() == kind
+func (key readerKey) dependsOn(sc *scopedCache, kind schema.GroupKind) bool {
+	return (key.cache == sc || key.cache.isManager) && key.gvk.GroupKind() == kind
 }
 
 // A reader is all that a view's reads of one shape depend on. It never changes: when any
@@ -52,21 +52,21 @@ type reader struct {
 
 // read calls f with the reader of an object or a list, again if that was dropped in the
 // meantime. shapeOf tells the example's shape.
-func read[T runtime.Object](ctx context.Context, v *view, example T, shapeOf func(T) (shape, error), f func(*reader) error) (*reader, error) {
+func read[T runtime.Object](ctx context.Context, sc *scopedCache, example T, objectTypeOf func(T) (objectType, error), f func(*reader) error) (*reader, error) {
 	for {
-		known, _ := v.byType.Load(reflect.TypeOf(example))
+		known, _ := sc.byType.Load(reflect.TypeOf(example))
 		r, _ := known.(*reader)
 		if r == nil || r.dropped.Load() {
-			s, err := shapeOf(example)
+			typ, err := objectTypeOf(example)
 			if err != nil {
 				return nil, err
 			}
-			if r, err = v.readerOf(ctx, s); err != nil {
+			if r, err = sc.readerOf(ctx, typ); err != nil {
 				return nil, err
 			}
-			if s.form == informers.Typed {
-				if kinds, _, _ := v.scheme.ObjectKinds(example); len(kinds) == 1 {
-					v.byType.Store(reflect.TypeOf(example), r)
+			if typ.form == informers.Typed {
+				if kinds, _, _ := sc.scheme.ObjectKinds(example); len(kinds) == 1 {
+					sc.byType.Store(reflect.TypeOf(example), r)
 				}
 			}
 		}
@@ -77,18 +77,18 @@ func read[T runtime.Object](ctx context.Context, v *view, example T, shapeOf fun
 }
 
 // readerOf returns the current reader of a shape, once that can be read.
-func (v *view) readerOf(ctx context.Context, s shape) (r *reader, err error) {
-	started := v.pool.HasStarted()
+func (sc *scopedCache) readerOf(ctx context.Context, typ objectType) (r *reader, err error) {
+	started := sc.pool.HasStarted()
 	if started {
-		if err := v.awaitNamespaces(ctx); err != nil {
+		if err := sc.awaitNamespaces(ctx); err != nil {
 			return nil, err
 		}
 	}
-	v.mu.RLock()
-	r = v.readers[readerKey{v, s}]
-	v.mu.RUnlock()
+	sc.mu.RLock()
+	r = sc.readers[readerKey{sc, typ}]
+	sc.mu.RUnlock()
 	if r == nil {
-		r, err = v.newReader(s)
+		r, err = sc.newReader(typ)
 	}
 	if err == nil && !started {
 		err = &crcache.ErrCacheNotStarted{}
@@ -96,64 +96,64 @@ func (v *view) readerOf(ctx context.Context, s shape) (r *reader, err error) {
 	return r, err
 }
 
-func (v *view) newReader(s shape) (*reader, error) {
-	if err := v.watchOnRead(s); err != nil {
+func (sc *scopedCache) newReader(typ objectType) (*reader, error) {
+	if err := sc.watchOnRead(typ); err != nil {
 		return nil, err
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	key := readerKey{v, s}
-	if r := v.readers[key]; r != nil {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	key := readerKey{sc, typ}
+	if r := sc.readers[key]; r != nil {
 		return r, nil
 	}
-	if !v.declares(s.gvk.GroupKind()) {
-		return nil, &OutOfScopeError{Scope: v.name, Kind: s.gvk}
+	if !sc.declares(typ.gvk.GroupKind()) {
+		return nil, &OutOfScopeError{Scope: sc.name, Kind: typ.gvk}
 	}
 
-	r := &reader{readerKey: key, limit: v.limits.of(s.gvk), namespaces: v.namespaces, indexers: v.indexers[s]}
+	r := &reader{readerKey: key, limit: sc.limits.of(typ.gvk), namespaces: sc.namespaces, indexers: sc.indexers[typ]}
 	if err := r.selectFrom(key.serving()); err != nil {
 		return nil, err
 	}
-	v.readers[key] = r
+	sc.readers[key] = r
 	return r, nil
 }
 
 // watchOnRead has the root start watching a kind at its first read, as controller-runtime
 // does, unless a scope has chosen a filter for that kind.
-func (v *view) watchOnRead(s shape) error {
-	v.mu.RLock()
-	watched := v.implicit[s] != nil
-	scoped := slices.ContainsFunc(v.watches[s.gvk.GroupKind()], func(w *Watch) bool { return !w.view.root })
-	v.mu.RUnlock()
+func (sc *scopedCache) watchOnRead(typ objectType) error {
+	sc.mu.RLock()
+	watched := sc.implicit[typ] != nil
+	scoped := slices.ContainsFunc(sc.watches[typ.gvk.GroupKind()], func(w *Watch) bool { return !w.cache.isManager })
+	sc.mu.RUnlock()
 	switch {
-	case !v.root || watched:
+	case !sc.isManager || watched:
 		return nil
-	case v.failOnMissing:
-		return &crcache.ErrResourceNotCached{GVK: s.gvk}
+	case sc.failOnMissing:
+		return &crcache.ErrResourceNotCached{GVK: typ.gvk}
 	case scoped:
 		return nil
 	}
-	if _, err := v.live.RESTMapper().RESTMapping(s.gvk.GroupKind(), s.gvk.Version); meta.IsNoMatchError(err) {
+	if _, err := sc.live.RESTMapper().RESTMapping(typ.gvk.GroupKind(), typ.gvk.Version); meta.IsNoMatchError(err) {
 		return err
 	}
-	_, err := v.implicitWatch(s)
+	_, err := sc.implicitWatch(typ)
 	return err
 }
 
 // selectFrom borrows the selection of the view's only watch, or else takes their union.
 // Either way the reader has heard of a change by the time that any of the view's handlers has.
 func (r *reader) selectFrom(watches []*Watch) (err error) {
-	own := slices.DeleteFunc(slices.Clone(watches), func(w *Watch) bool { return w.view != r.view })
+	own := slices.DeleteFunc(slices.Clone(watches), func(w *Watch) bool { return w.cache != r.cache })
 	r.complete = slices.ContainsFunc(own, (*Watch).selectsAll)
 	declared := slices.DeleteFunc(own, func(w *Watch) bool { return w.inherits })
 
 	var from *indexedSelection
-	switch implicit := r.view.implicit[r.shape]; {
+	switch implicit := r.cache.implicit[r.objectType]; {
 	case len(watches) == 0:
 		return nil
-	case r.view.root && implicit != nil:
+	case r.cache.isManager && implicit != nil:
 		from = &implicit.indexedSelection
-	case len(declared) == 1 && declared[0].shape == r.shape:
+	case len(declared) == 1 && declared[0].objectType == r.objectType:
 		from = &declared[0].indexedSelection
 	default:
 		if from, err = r.union(); err != nil {
@@ -166,11 +166,11 @@ func (r *reader) selectFrom(watches []*Watch) (err error) {
 
 // dropReaders drops those that a change to a view's watches of a kind may outdate. It must
 // come before the change, so that a read which overlaps it is made again.
-func (v *view) dropReaders(kind schema.GroupKind) {
-	for key, r := range v.readers {
-		if key.dependsOn(v, kind) {
+func (sc *scopedCache) dropReaders(kind schema.GroupKind) {
+	for key, r := range sc.readers {
+		if key.dependsOn(sc, kind) {
 			r.dropped.Store(true)
-			delete(v.readers, key)
+			delete(sc.readers, key)
 		}
 	}
 }
@@ -180,13 +180,13 @@ func (r *reader) namespaced() (bool, error) {
 	if r.selection != nil {
 		return r.selection.Namespaced()
 	}
-	return apiutil.IsGVKNamespaced(r.gvk, r.view.live.RESTMapper())
+	return apiutil.IsGVKNamespaced(r.gvk, r.cache.live.RESTMapper())
 }
 
 // check refuses a namespace that the view or the cache's options leave out.
-func (r *reader) check(namespace string) error {
+func (r *reader) checkNamespace(namespace string) error {
 	if namespace != "" && !r.namespaces.has(namespace) {
-		return &OutOfScopeError{Scope: r.view.name, Kind: r.gvk, Namespace: namespace}
+		return &OutOfScopeError{Scope: r.cache.name, Kind: r.gvk, Namespace: namespace}
 	}
 	if _, ok := r.limit.regionOf(namespace); !ok {
 		return &OutOfScopeError{Kind: r.gvk, Namespace: namespace}
@@ -204,14 +204,14 @@ func (r *reader) covers(parts []informers.Term) bool {
 }
 
 // isOthersFailure reports an error that the root has met in a scope's watch. The server can still answer.
-func (r *reader) isOthersFailure(err error) bool {
-	return r.view.root && !r.complete && (apierrors.IsForbidden(err) || apierrors.IsBadRequest(err))
+func (r *reader) isScopeWatchRefusal(err error) bool {
+	return r.cache.isManager && !r.complete && (apierrors.IsForbidden(err) || apierrors.IsBadRequest(err))
 }
 
 // mayAskServer refuses a read that is not covered, if the scope says so.
 func (r *reader) mayAskServer(asked selector.Filter) error {
-	if r.view.failUncovered && !r.view.unwatched.Has(r.gvk.GroupKind()) {
-		return &NotCoveredError{Scope: r.view.name, Kind: r.gvk, Read: asked.String()}
+	if r.cache.failUncovered && !r.cache.serverReadKinds.Has(r.gvk.GroupKind()) {
+		return &NotCoveredError{Scope: r.cache.name, Kind: r.gvk, Read: asked.String()}
 	}
 	return nil
 }

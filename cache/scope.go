@@ -42,18 +42,18 @@ type ScopeOptions struct {
 // writes are not restricted.
 type Scope struct {
 	manager.Manager
-	view      *view
+	cache     *scopedCache
 	client    client.Client
 	apiReader client.Reader
 }
 
 // NewScope returns a scope of a manager whose cache was made by [New].
 func NewScope(mgr manager.Manager, options ScopeOptions) (*Scope, error) {
-	parent, ok := mgr.GetCache().(*view)
+	parent, ok := mgr.GetCache().(*scopedCache)
 	switch {
 	case !ok:
 		return nil, errForeignCache
-	case !parent.root:
+	case !parent.isManager:
 		return nil, fmt.Errorf("scopes do not nest: pass the manager of scope %q", parent.name)
 	case options.Name == "":
 		return nil, errors.New("a scope needs a Name")
@@ -61,17 +61,17 @@ func NewScope(mgr manager.Manager, options ScopeOptions) (*Scope, error) {
 		return nil, fmt.Errorf("scope %q has both Namespaces and a NamespaceSelector", options.Name)
 	}
 
-	v := newView(parent.core, options.Name)
-	v.failUncovered, v.unwatched = options.FailUncoveredReads, sets.New[schema.GroupKind]()
+	sc := newScopedCache(parent.core, options.Name)
+	sc.failUncovered, sc.serverReadKinds = options.FailUncoveredReads, sets.New[schema.GroupKind]()
 	for _, object := range options.Reads {
-		s, err := v.shapeOf(object)
+		typ, err := sc.objectTypeOf(object)
 		if err != nil {
 			return nil, err
 		}
-		v.unwatched.Insert(s.gvk.GroupKind())
+		sc.serverReadKinds.Insert(typ.gvk.GroupKind())
 	}
 	if options.NamespaceSelector != nil {
-		if err := v.follow(options.NamespaceSelector); err != nil {
+		if err := sc.followNamespaces(options.NamespaceSelector); err != nil {
 			return nil, err
 		}
 	} else {
@@ -80,13 +80,13 @@ func NewScope(mgr manager.Manager, options ScopeOptions) (*Scope, error) {
 			if err != nil {
 				return nil, err
 			}
-			v.namespaces = namespaces(named)
+			sc.namespaces = namespaces(named)
 		}
-		close(v.placed)
+		close(sc.namespacesKnown)
 	}
 
-	apiReader := scopedReader{v, mgr.GetAPIReader()}
-	return &Scope{Manager: mgr, view: v, client: newScopedClient(mgr.GetClient(), v, apiReader), apiReader: apiReader}, nil
+	apiReader := scopedReader{sc, mgr.GetAPIReader()}
+	return &Scope{Manager: mgr, cache: sc, client: newScopedClient(mgr.GetClient(), sc, apiReader), apiReader: apiReader}, nil
 }
 
 var errForeignCache = errors.New("the cache was not made by kubefan's cache.New: set that as the manager's NewCache")
@@ -98,18 +98,18 @@ var errForeignCache = errors.New("the cache was not made by kubefan's cache.New:
 // Call it before setting up an unmodified controller, and that controller's own watches of
 // the kind have the same filter.
 func (s *Scope) Watch(object client.Object, filter Filter) (*Watch, error) {
-	shape, err := s.view.shapeOf(object)
+	typ, err := s.cache.objectTypeOf(object)
 	if err != nil {
 		return nil, err
 	}
-	w, err := s.view.newWatch(shape, filter)
+	w, err := s.cache.newWatch(typ, filter)
 	if err != nil {
 		return nil, err
 	}
 	w.example = object
-	s.view.mu.Lock()
-	defer s.view.mu.Unlock()
-	if err := s.view.add(w); err != nil {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	if err := s.cache.add(w); err != nil {
 		return nil, err
 	}
 	return w, nil
@@ -118,24 +118,24 @@ func (s *Scope) Watch(object client.Object, filter Filter) (*Watch, error) {
 // Close stops the scope's watches, and refuses further reads. It does not stop controllers.
 // A scope that lasts as long as its manager need not be closed.
 func (s *Scope) Close() {
-	v := s.view
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.closed = true
-	for _, w := range v.ownWatches() {
+	sc := s.cache
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	sc.closed = true
+	for _, w := range sc.ownWatches() {
 		w.stop()
 	}
-	for kind := range v.unwatched {
-		v.dropReaders(kind)
+	for kind := range sc.serverReadKinds {
+		sc.dropReaders(kind)
 	}
-	if v.follower != nil {
-		v.follower.Stop()
-		v.place(namespaces{})
+	if sc.namespaceSelection != nil {
+		sc.namespaceSelection.Stop()
+		sc.setNamespaces(namespaces{})
 	}
 }
 
 // GetCache returns the scope's cache.
-func (s *Scope) GetCache() crcache.Cache { return s.view }
+func (s *Scope) GetCache() crcache.Cache { return s.cache }
 
 // GetClient returns a client that reads from the scope's cache and writes as the manager's does.
 func (s *Scope) GetClient() client.Client { return s.client }
@@ -144,7 +144,7 @@ func (s *Scope) GetClient() client.Client { return s.client }
 func (s *Scope) GetAPIReader() client.Reader { return s.apiReader }
 
 // GetFieldIndexer returns the indexer of the scope's cache. An index starts no informer.
-func (s *Scope) GetFieldIndexer() client.FieldIndexer { return s.view }
+func (s *Scope) GetFieldIndexer() client.FieldIndexer { return s.cache }
 
 // GetControllerOptions returns the manager's, with no CacheSyncTimeout unless that sets one:
 // a controller that times out ends its manager, and so all the others.

@@ -22,17 +22,17 @@ import (
 )
 
 // A view is a controller-runtime Cache: the manager's own, which is the root, or a scope's.
-type view struct {
+type scopedCache struct {
 	*core
-	name          string
-	root          bool
-	failUncovered bool
-	unwatched     sets.Set[schema.GroupKind] // the kinds that it may read with no watch
+	name            string
+	isManager       bool
+	failUncovered   bool
+	serverReadKinds sets.Set[schema.GroupKind] // the kinds that it may read with no watch
 
 	// follower selects the namespaces, if they go by their labels. placed is closed once
 	// they are known.
-	follower *informers.Selection
-	placed   chan struct{}
+	namespaceSelection *informers.Selection
+	namespacesKnown    chan struct{}
 
 	// byType has the latest *reader of each Go type that stands for one kind. It spares a
 	// read the look-ups that would make it slower than controller-runtime's.
@@ -40,51 +40,51 @@ type view struct {
 
 	// core.mu guards the fields below.
 	namespaces namespaces
-	implicit   map[shape]*Watch // those that GetInformer has returned
-	indexers   map[shape]toolscache.Indexers
+	implicit   map[objectType]*Watch // those that GetInformer has returned
+	indexers   map[objectType]toolscache.Indexers
 	closed     bool
 }
 
 // A shape is a kind in one of its Go representations.
-type shape struct {
+type objectType struct {
 	gvk  schema.GroupVersionKind
 	form informers.Form
 }
 
-func newView(c *core, name string) *view {
-	return &view{core: c, name: name, placed: make(chan struct{}), implicit: map[shape]*Watch{}, indexers: map[shape]toolscache.Indexers{}}
+func newScopedCache(c *core, name string) *scopedCache {
+	return &scopedCache{core: c, name: name, namespacesKnown: make(chan struct{}), implicit: map[objectType]*Watch{}, indexers: map[objectType]toolscache.Indexers{}}
 }
 
-func (c *core) shapeOf(object client.Object) (shape, error) {
+func (c *core) objectTypeOf(object client.Object) (objectType, error) {
 	gvk, err := apiutil.GVKForObject(object, c.scheme)
-	return shape{gvk, informers.FormOf(object)}, err
+	return objectType{gvk, informers.FormOf(object)}, err
 }
 
 // Start is the core's, for the root. A scope runs with its manager.
-func (v *view) Start(ctx context.Context) error {
-	if !v.root {
-		return fmt.Errorf("scope %q is started by its manager", v.name)
+func (sc *scopedCache) Start(ctx context.Context) error {
+	if !sc.isManager {
+		return fmt.Errorf("scope %q is started by its manager", sc.name)
 	}
-	return v.core.Start(ctx)
+	return sc.core.Start(ctx)
 }
 
 // GetInformer returns the view's informer of a kind. In a scope that already watches the
 // kind, it has those watches' filters.
-func (v *view) GetInformer(ctx context.Context, object client.Object, options ...crcache.InformerGetOption) (crcache.Informer, error) {
-	s, err := v.shapeOf(object)
+func (sc *scopedCache) GetInformer(ctx context.Context, object client.Object, options ...crcache.InformerGetOption) (crcache.Informer, error) {
+	typ, err := sc.objectTypeOf(object)
 	if err != nil {
 		return nil, err
 	}
-	return v.getInformer(ctx, s, options)
+	return sc.getInformer(ctx, typ, options)
 }
 
 // GetInformerForKind is GetInformer for the scheme's type of a kind.
-func (v *view) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, options ...crcache.InformerGetOption) (crcache.Informer, error) {
-	return v.getInformer(ctx, shape{gvk, informers.Typed}, options)
+func (sc *scopedCache) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, options ...crcache.InformerGetOption) (crcache.Informer, error) {
+	return sc.getInformer(ctx, objectType{gvk, informers.Typed}, options)
 }
 
-func (v *view) getInformer(ctx context.Context, s shape, options []crcache.InformerGetOption) (crcache.Informer, error) {
-	w, err := v.implicitWatch(s)
+func (sc *scopedCache) getInformer(ctx context.Context, typ objectType, options []crcache.InformerGetOption) (crcache.Informer, error) {
+	w, err := sc.implicitWatch(typ)
 	if err != nil {
 		return nil, err
 	}
@@ -92,12 +92,12 @@ func (v *view) getInformer(ctx context.Context, s shape, options []crcache.Infor
 	for _, option := range options {
 		option(&o)
 	}
-	if ptr.Deref(o.BlockUntilSynced, true) && v.pool.HasStarted() {
-		if err := v.awaitNamespaces(ctx); err != nil {
+	if ptr.Deref(o.BlockUntilSynced, true) && sc.pool.HasStarted() {
+		if err := sc.awaitNamespaces(ctx); err != nil {
 			return nil, err
 		}
 		if err := w.selection.WaitForSync(ctx); err != nil {
-			return nil, syncError(ctx, s.gvk.Kind, err)
+			return nil, syncError(ctx, typ.gvk.Kind, err)
 		}
 	}
 	return w.Informer(), nil
@@ -113,34 +113,34 @@ func syncError(ctx context.Context, kind string, err error) error {
 
 // RemoveInformer stops what GetInformer returned, and forgets its indexes. An informer
 // that other watches share goes on for them.
-func (v *view) RemoveInformer(_ context.Context, object client.Object) error {
-	s, err := v.shapeOf(object)
+func (sc *scopedCache) RemoveInformer(_ context.Context, object client.Object) error {
+	typ, err := sc.objectTypeOf(object)
 	if err != nil {
 		return err
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if w := v.implicit[s]; w != nil {
-		delete(v.indexers, s)
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	if w := sc.implicit[typ]; w != nil {
+		delete(sc.indexers, typ)
 		w.stop()
-		v.stopUnion(readerKey{v, s})
+		sc.stopUnion(readerKey{sc, typ})
 	}
 	return nil
 }
 
 // WaitForCacheSync waits for the view's own watches. The root passes over one that is
 // refused: its manager starts no controller until this returns.
-func (v *view) WaitForCacheSync(ctx context.Context) bool {
-	for _, event := range []<-chan struct{}{v.pool.Started(), v.placed} {
+func (sc *scopedCache) WaitForCacheSync(ctx context.Context) bool {
+	for _, event := range []<-chan struct{}{sc.pool.Started(), sc.namespacesKnown} {
 		if !await(ctx, event) {
 			return false
 		}
 	}
-	v.mu.RLock()
-	watches := v.ownWatches()
-	v.mu.RUnlock()
+	sc.mu.RLock()
+	watches := sc.ownWatches()
+	sc.mu.RUnlock()
 	for _, w := range watches {
-		if v.root && w.selection.WaitForSync(ctx) != nil && ctx.Err() != nil || !v.root && !w.awaitSync(ctx) {
+		if sc.isManager && w.selection.WaitForSync(ctx) != nil && ctx.Err() != nil || !sc.isManager && !w.awaitSync(ctx) {
 			return false
 		}
 	}
@@ -156,12 +156,12 @@ func await(ctx context.Context, event <-chan struct{}) bool {
 	return wakeup.Happened(event)
 }
 
-func (v *view) ownWatches() []*Watch {
-	all := slices.Concat(slices.Collect(maps.Values(v.watches))...)
-	return slices.DeleteFunc(all, func(w *Watch) bool { return w.view != v })
+func (sc *scopedCache) ownWatches() []*Watch {
+	all := slices.Concat(slices.Collect(maps.Values(sc.watches))...)
+	return slices.DeleteFunc(all, func(w *Watch) bool { return w.cache != sc })
 }
 
 // declares reports whether the view may read a kind.
-func (v *view) declares(kind schema.GroupKind) bool {
-	return v.root || !v.closed && (v.unwatched.Has(kind) || slices.ContainsFunc(v.watches[kind], func(w *Watch) bool { return w.view == v }))
+func (sc *scopedCache) declares(kind schema.GroupKind) bool {
+	return sc.isManager || !sc.closed && (sc.serverReadKinds.Has(kind) || slices.ContainsFunc(sc.watches[kind], func(w *Watch) bool { return w.cache == sc }))
 }

@@ -18,13 +18,13 @@ import (
 // A scopedClient reads from a scope, and writes through its manager's client.
 type scopedClient struct {
 	client.Client
-	view      *view
+	cache     *scopedCache
 	apiReader client.Reader
 	uncached  sets.Set[schema.GroupVersionKind] // the client's DisableFor
 }
 
-func newScopedClient(managers client.Client, v *view, apiReader client.Reader) client.Client {
-	c := &scopedClient{Client: managers, view: v, apiReader: apiReader}
+func newScopedClient(managers client.Client, sc *scopedCache, apiReader client.Reader) client.Client {
+	c := &scopedClient{Client: managers, cache: sc, apiReader: apiReader}
 	if ours, ok := managers.(*recordingClient); ok {
 		c.uncached = ours.uncached
 	}
@@ -33,37 +33,37 @@ func newScopedClient(managers client.Client, v *view, apiReader client.Reader) c
 
 func (c *scopedClient) Get(ctx context.Context, key client.ObjectKey, out client.Object, options ...client.GetOption) error {
 	if len(c.uncached) > 0 && !slices.Contains(options, OnlyWatched) {
-		if s, _ := c.view.shapeOf(out); c.uncached.Has(s.gvk) {
+		if typ, _ := c.cache.objectTypeOf(out); c.uncached.Has(typ.gvk) {
 			return c.apiReader.Get(ctx, key, out, options...)
 		}
 	}
-	return c.view.Get(ctx, key, out, options...)
+	return c.cache.Get(ctx, key, out, options...)
 }
 
 func (c *scopedClient) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
 	if len(c.uncached) > 0 {
-		if s, _ := c.view.shapeOfItems(out); c.uncached.Has(s.gvk) {
+		if typ, _ := c.cache.itemTypeOf(out); c.uncached.Has(typ.gvk) {
 			return c.apiReader.List(ctx, out, options...)
 		}
 	}
-	return c.view.List(ctx, out, options...)
+	return c.cache.List(ctx, out, options...)
 }
 
 func (c *scopedClient) SubResource(name string) client.SubResourceClient {
-	return scopedSubResource{c.Client.SubResource(name), c.view}
+	return scopedSubResource{c.Client.SubResource(name), c.cache}
 }
 
 type scopedSubResource struct {
 	client.SubResourceClient
-	view *view
+	cache *scopedCache
 }
 
 func (s scopedSubResource) Get(ctx context.Context, object, out client.Object, options ...client.SubResourceGetOption) error {
-	shape, err := s.view.shapeOf(object)
+	typ, err := s.cache.objectTypeOf(object)
 	if err != nil {
 		return err
 	}
-	if _, err := s.view.admit(ctx, shape.gvk, object.GetNamespace()); err != nil {
+	if _, err := s.cache.checkRead(ctx, typ.gvk, object.GetNamespace()); err != nil {
 		return err
 	}
 	return s.SubResourceClient.Get(ctx, object, out, options...)
@@ -71,40 +71,40 @@ func (s scopedSubResource) Get(ctx context.Context, object, out client.Object, o
 
 // A scopedReader holds a reader of the server to what a scope has declared.
 type scopedReader struct {
-	view   *view
+	cache  *scopedCache
 	server client.Reader
 }
 
 // admit refuses a kind or a namespace that the scope has not declared. It returns the
 // namespaces to which a read of the kind is held.
-func (v *view) admit(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (namespaces, error) {
-	if !wakeup.Happened(v.placed) && !v.pool.HasStarted() {
+func (sc *scopedCache) checkRead(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (namespaces, error) {
+	if !wakeup.Happened(sc.namespacesKnown) && !sc.pool.HasStarted() {
 		return nil, errors.New("the scope's namespaces are not known until its manager has started")
 	}
-	if err := v.awaitNamespaces(ctx); err != nil {
+	if err := sc.awaitNamespaces(ctx); err != nil {
 		return nil, err
 	}
-	v.mu.RLock()
-	declared, within := v.declares(gvk.GroupKind()), v.namespaces
-	v.mu.RUnlock()
+	sc.mu.RLock()
+	declared, within := sc.declares(gvk.GroupKind()), sc.namespaces
+	sc.mu.RUnlock()
 	if !declared {
-		return nil, &OutOfScopeError{Scope: v.name, Kind: gvk}
+		return nil, &OutOfScopeError{Scope: sc.name, Kind: gvk}
 	}
-	if namespaced, err := apiutil.IsGVKNamespaced(gvk, v.live.RESTMapper()); err != nil || !namespaced {
+	if namespaced, err := apiutil.IsGVKNamespaced(gvk, sc.live.RESTMapper()); err != nil || !namespaced {
 		return nil, err
 	}
 	if namespace != "" && !within.has(namespace) {
-		return nil, &OutOfScopeError{Scope: v.name, Kind: gvk, Namespace: namespace}
+		return nil, &OutOfScopeError{Scope: sc.name, Kind: gvk, Namespace: namespace}
 	}
 	return within, nil
 }
 
 func (r scopedReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, options ...client.GetOption) error {
-	s, err := r.view.shapeOf(out)
+	typ, err := r.cache.objectTypeOf(out)
 	if err != nil {
 		return err
 	}
-	if _, err := r.view.admit(ctx, s.gvk, key.Namespace); err != nil {
+	if _, err := r.cache.checkRead(ctx, typ.gvk, key.Namespace); err != nil {
 		return err
 	}
 	return r.server.Get(ctx, key, out, options...)
@@ -112,12 +112,12 @@ func (r scopedReader) Get(ctx context.Context, key client.ObjectKey, out client.
 
 // List across namespaces lists each of the scope's, whole.
 func (r scopedReader) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
-	s, err := r.view.shapeOfItems(out)
+	typ, err := r.cache.itemTypeOf(out)
 	if err != nil {
 		return err
 	}
 	o := (&client.ListOptions{}).ApplyOptions(options)
-	within, err := r.view.admit(ctx, s.gvk, o.Namespace)
+	within, err := r.cache.checkRead(ctx, typ.gvk, o.Namespace)
 	switch {
 	case err != nil:
 		return err

@@ -23,8 +23,8 @@ type InformerStatus struct {
 // Informers describes all the informers behind a manager's or a scope's cache, ordered by
 // kind. It returns nil for a cache that was not made by [New].
 func Informers(cache crcache.Cache) []InformerStatus {
-	if v, ok := cache.(*view); ok {
-		return v.status()
+	if sc, ok := cache.(*scopedCache); ok {
+		return sc.status()
 	}
 	return nil
 }

@@ -10,27 +10,27 @@ import (
 // since each of its terms is already wanted. It outlasts the reader, so that a change of
 // namespaces does not index every object again.
 func (key readerKey) union() (*indexedSelection, error) {
-	v := key.view
-	if v.unions[key] == nil {
-		selection, err := v.pool.Select(informers.Want{User: v.name, Kind: key.gvk, Form: key.form, Terms: termsOf(key.serving())})
+	sc := key.cache
+	if sc.unions[key] == nil {
+		selection, err := sc.pool.Select(informers.Want{User: sc.name, Kind: key.gvk, Form: key.form, Terms: termsOf(key.serving())})
 		if err != nil {
 			return nil, err
 		}
-		v.unions[key] = &indexedSelection{selection: selection}
+		sc.unions[key] = &indexedSelection{selection: selection}
 	}
-	return v.unions[key], nil
+	return sc.unions[key], nil
 }
 
 // updateUnions follows a change to a view's watches of a kind.
-func (v *view) updateUnions(kind schema.GroupKind) {
-	for key, union := range v.unions {
-		if !key.dependsOn(v, kind) {
+func (sc *scopedCache) updateUnions(kind schema.GroupKind) {
+	for key, union := range sc.unions {
+		if !key.dependsOn(sc, kind) {
 			continue
 		}
 		if serving := key.serving(); len(serving) > 0 {
 			union.selection.SetTerms(termsOf(serving))
 		} else {
-			v.stopUnion(key)
+			sc.stopUnion(key)
 		}
 	}
 }

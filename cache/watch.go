@@ -19,9 +19,9 @@ import (
 // A Watch holds the objects of one kind that its filter selects in its scope's namespaces.
 // It is safe for concurrent use.
 type Watch struct {
-	view    *view
-	shape   shape
-	example client.Object
+	cache      *scopedCache
+	objectType objectType
+	example    client.Object
 	indexedSelection
 	stopped chan struct{}
 
@@ -33,50 +33,50 @@ type Watch struct {
 
 // newWatch may ask the server about the kind, so it is called with no lock.
 // The watch selects nothing until it is added.
-func (v *view) newWatch(s shape, filter Filter) (*Watch, error) {
-	if err := filter.check(s.gvk.Kind); err != nil {
+func (sc *scopedCache) newWatch(typ objectType, filter Filter) (*Watch, error) {
+	if err := filter.check(typ.gvk.Kind); err != nil {
 		return nil, err
 	}
-	selection, err := v.pool.Select(informers.Want{User: v.name, Kind: s.gvk, Form: s.form})
+	selection, err := sc.pool.Select(informers.Want{User: sc.name, Kind: typ.gvk, Form: typ.form})
 	if err != nil {
 		return nil, err
 	}
-	return &Watch{view: v, shape: s, indexedSelection: indexedSelection{selection: selection}, stopped: make(chan struct{}), filter: filter}, nil
+	return &Watch{cache: sc, objectType: typ, indexedSelection: indexedSelection{selection: selection}, stopped: make(chan struct{}), filter: filter}, nil
 }
 
-func (v *view) add(w *Watch) error {
-	if v.closed {
+func (sc *scopedCache) add(w *Watch) error {
+	if sc.closed {
 		w.selection.Stop()
-		return fmt.Errorf("scope %q is closed", v.name)
+		return fmt.Errorf("scope %q is closed", sc.name)
 	}
-	kind := w.shape.gvk.GroupKind()
-	v.watches[kind] = append(v.watches[kind], w)
+	kind := w.objectType.gvk.GroupKind()
+	sc.watches[kind] = append(sc.watches[kind], w)
 	w.changed()
 	return nil
 }
 
-func (v *view) implicitWatch(s shape) (*Watch, error) {
-	v.mu.RLock()
-	w := v.implicit[s]
-	v.mu.RUnlock()
+func (sc *scopedCache) implicitWatch(typ objectType) (*Watch, error) {
+	sc.mu.RLock()
+	w := sc.implicit[typ]
+	sc.mu.RUnlock()
 	if w != nil {
 		return w, nil
 	}
 
-	w, err := v.newWatch(s, Filter{})
+	w, err := sc.newWatch(typ, Filter{})
 	if err != nil {
 		return nil, err
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if first := v.implicit[s]; first != nil {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	if first := sc.implicit[typ]; first != nil {
 		w.selection.Stop()
 		return first, nil
 	}
-	v.implicit[s] = w
+	sc.implicit[typ] = w
 	w.inherits = len(w.declaredSiblings()) > 0
-	if err := v.add(w); err != nil {
-		delete(v.implicit, s)
+	if err := sc.add(w); err != nil {
+		delete(sc.implicit, typ)
 		return nil, err
 	}
 	return w, nil
@@ -84,9 +84,9 @@ func (v *view) implicitWatch(s shape) (*Watch, error) {
 
 // declaredSiblings returns the watches of the same kind that the scope's author gave filters.
 func (w *Watch) declaredSiblings() []*Watch {
-	v := w.view
-	return slices.DeleteFunc(slices.Clone(v.watches[w.shape.gvk.GroupKind()]), func(other *Watch) bool {
-		return other.view != v || other.shape.gvk != w.shape.gvk || other == v.implicit[other.shape]
+	sc := w.cache
+	return slices.DeleteFunc(slices.Clone(sc.watches[w.objectType.gvk.GroupKind()]), func(other *Watch) bool {
+		return other.cache != sc || other.objectType.gvk != w.objectType.gvk || other == sc.implicit[other.objectType]
 	})
 }
 
@@ -113,15 +113,15 @@ func (w *Watch) selectsAll() bool {
 
 // terms returns what the watch asks of the pool, or nil while its namespaces are unknown.
 func (w *Watch) terms() *informers.Terms {
-	v := w.view
-	if !wakeup.Happened(v.placed) {
+	sc := w.cache
+	if !wakeup.Happened(sc.namespacesKnown) {
 		return nil
 	}
-	limit := v.limits.of(w.shape.gvk)
+	limit := sc.limits.of(w.objectType.gvk)
 	terms := func(namespaced bool) (terms []informers.Term) {
 		for _, filter := range w.filters() {
 			for _, alternative := range filter.filters(namespaced) {
-				terms = append(terms, limit.cut(alternative, namespaced, v.namespaces)...)
+				terms = append(terms, limit.intersect(alternative, namespaced, sc.namespaces)...)
 			}
 		}
 		return terms
@@ -131,24 +131,24 @@ func (w *Watch) terms() *informers.Terms {
 
 // changed passes a change of the watch on to the pool, to readers and to the watches that inherit it.
 func (w *Watch) changed() {
-	kind := w.shape.gvk.GroupKind()
-	w.view.dropReaders(kind)
-	for _, other := range w.view.watches[kind] {
-		if other == w || other.view == w.view && other.inherits {
+	kind := w.objectType.gvk.GroupKind()
+	w.cache.dropReaders(kind)
+	for _, other := range w.cache.watches[kind] {
+		if other == w || other.cache == w.cache && other.inherits {
 			other.selection.SetTerms(other.terms())
 		}
 	}
-	w.view.updateUnions(kind)
+	w.cache.updateUnions(kind)
 }
 
 // SetFilter replaces the filter, keeping handlers and indexes. Handlers hear of the objects
 // that enter as added and of those that leave as deleted, and nothing of those that stay.
 func (w *Watch) SetFilter(filter Filter) error {
-	if err := filter.check(w.shape.gvk.Kind); err != nil {
+	if err := filter.check(w.objectType.gvk.Kind); err != nil {
 		return err
 	}
-	w.view.mu.Lock()
-	defer w.view.mu.Unlock()
+	w.cache.mu.Lock()
+	defer w.cache.mu.Unlock()
 	w.filter = filter
 	w.changed()
 	return nil
@@ -156,8 +156,8 @@ func (w *Watch) SetFilter(filter Filter) error {
 
 // Stop ends the watch, and the informers that nothing else uses. It may be called more than once.
 func (w *Watch) Stop() {
-	w.view.mu.Lock()
-	defer w.view.mu.Unlock()
+	w.cache.mu.Lock()
+	defer w.cache.mu.Unlock()
 	w.stop()
 }
 
@@ -166,12 +166,12 @@ func (w *Watch) stop() {
 		return
 	}
 	close(w.stopped)
-	v, kind := w.view, w.shape.gvk.GroupKind()
-	if v.implicit[w.shape] == w {
-		delete(v.implicit, w.shape)
+	sc, kind := w.cache, w.objectType.gvk.GroupKind()
+	if sc.implicit[w.objectType] == w {
+		delete(sc.implicit, w.objectType)
 	}
-	if v.watches[kind] = slices.DeleteFunc(v.watches[kind], func(other *Watch) bool { return other == w }); len(v.watches[kind]) == 0 {
-		delete(v.watches, kind)
+	if sc.watches[kind] = slices.DeleteFunc(sc.watches[kind], func(other *Watch) bool { return other == w }); len(sc.watches[kind]) == 0 {
+		delete(sc.watches, kind)
 	}
 	w.changed()
 	w.selection.Stop()
@@ -182,7 +182,7 @@ func (w *Watch) Informer() crcache.Informer { return informer{w.selection, w} }
 
 // Source returns the watch as a source, for a controller's Watch or a builder's WatchesRawSource.
 func (w *Watch) Source(h handler.EventHandler, predicates ...predicate.Predicate) source.SyncingSource {
-	return source.Kind(watchCache{w.view, func(client.Object) *Watch { return w }}, w.example, h, predicates...)
+	return source.Kind(watchCache{w.cache, func(client.Object) *Watch { return w }}, w.example, h, predicates...)
 }
 
 func (w *Watch) awaitSync(ctx context.Context) bool {
@@ -197,7 +197,7 @@ func (w *Watch) awaitSync(ctx context.Context) bool {
 // A watchCache gives controller-runtime's source one particular watch. It waits for nothing,
 // since the source goes on to wait for its own handler.
 type watchCache struct {
-	*view
+	*scopedCache
 	watchOf func(client.Object) *Watch
 }
 
