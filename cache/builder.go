@@ -16,31 +16,37 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
-// A Builder is controller-runtime's, with Where and Or after any For, Owns or Watches.
-// The other methods and their options are as there.
+// A Builder builds a controller as controller-runtime's builder does, and adds Where and Or, which
+// filter the For, Owns or Watches before them. The other methods and their options mean the same as
+// in controller-runtime.
 type Builder struct {
 	scope   *Scope
-	stock   *builder.Builder
+	stock   *builder.Builder // controller-runtime's builder, which does the rest of the work
 	planned []*plannedWatch
-	forOnly *plannedWatch // that of For
+	forOnly *plannedWatch // the watch that For declared
 	err     error
 }
 
+// A plannedWatch is a watch that has been declared, and that Build will start.
 type plannedWatch struct {
-	// object is a copy, by whose address the stock builder's source is recognized.
+	// object is a private copy of the caller's object. controller-runtime's builder passes it back
+	// to GetInformer, and its address tells which watch is meant.
 	object   client.Object
 	filter   Filter
 	filtered bool
 	watch    *Watch
 }
 
-// ControllerManagedBy returns a builder of a controller in a scope, whose name it takes.
+// ControllerManagedBy returns a builder for a controller in a scope. The controller has the scope's
+// name unless Named gives it another.
 func ControllerManagedBy(scope *Scope) *Builder {
 	b := &Builder{scope: scope}
 	b.stock = builder.ControllerManagedBy(builderManager{scope, watchCache{scope.cache, b.watchOf}}).Named(scope.cache.name)
 	return b
 }
 
+// A builderManager is the manager that controller-runtime's builder is given. Its cache returns the
+// planned watches as informers.
 type builderManager struct {
 	*Scope
 	cache crcache.Cache
@@ -48,17 +54,20 @@ type builderManager struct {
 
 func (m builderManager) GetCache() crcache.Cache { return m.cache }
 
+// watchOf returns the watch that an object was planned for.
 func (b *Builder) watchOf(object client.Object) *Watch {
 	for _, p := range b.planned {
 		if p.object == object {
 			return p.watch
 		}
 	}
-	return b.forOnly.watch // with OnlyMetadata, the stock builder makes an object of its own
+	// For with OnlyMetadata is the one case in which controller-runtime makes its own object.
+	return b.forOnly.watch
 }
 
-// plan adds a watch. It returns the object to give the stock builder, and the options
-// without OnlyMetadata, which that object stands for.
+// plan records a watch. It returns the object and the options to pass to controller-runtime's
+// builder. If the options have OnlyMetadata, it takes that out and returns a PartialObjectMetadata
+// as the object.
 func plan[Option any](b *Builder, object client.Object, options []Option) (client.Object, []Option) {
 	rest := slices.DeleteFunc(slices.Clone(options), func(option Option) bool { return any(option) == any(builder.OnlyMetadata) })
 	if len(rest) == len(options) {
@@ -75,7 +84,8 @@ func plan[Option any](b *Builder, object client.Object, options []Option) (clien
 
 // For names the kind that the controller reconciles.
 func (b *Builder) For(object client.Object, options ...builder.ForOption) *Builder {
-	// Owns needs the true type of its owner, so the stock builder keeps OnlyMetadata here.
+	// Owns needs the owner's real type. So with OnlyMetadata, pass on the caller's own object and
+	// options, and not those that plan returns.
 	planned, rest := plan(b, object, options)
 	if b.forOnly = b.planned[len(b.planned)-1]; len(rest) == len(options) {
 		object = planned
@@ -103,10 +113,11 @@ func (b *Builder) WatchesMetadata(object client.Object, h handler.EventHandler, 
 	return b.Watches(object, h, append(slices.Clip(options), builder.OnlyMetadata)...)
 }
 
-// Where gives the watch before it a filter. The options are those of the function [Where].
+// Where gives a filter to the For, Owns or Watches before it. The options are those of the function
+// [Where].
 //
-// An object that leaves the filter is reconciled once more, as a deleted one is, but a Get
-// still finds it on the server. Pass [OnlyWatched] to have it be NotFound.
+// An object that leaves the filter is reconciled once more, as a deleted one is, but a Get still
+// finds it on the server. Pass [OnlyWatched] to that Get to have it return NotFound.
 func (b *Builder) Where(options ...client.ListOption) *Builder {
 	if p := b.last(); p == nil || p.filtered {
 		b.err = errors.Join(b.err, errors.New("a Where must follow For, Owns or Watches, once: use Or for an alternative"))
@@ -135,7 +146,7 @@ func (b *Builder) last() *plannedWatch {
 
 // WatchesRawSource adds a source, such as that of a [Watch] whose filter is to change.
 func (b *Builder) WatchesRawSource(s source.Source) *Builder {
-	b.planned = append(b.planned, &plannedWatch{}) // takes no Where
+	b.planned = append(b.planned, &plannedWatch{}) // with no object, so that a Where after it is an error
 	b.stock.WatchesRawSource(s)
 	return b
 }
@@ -158,7 +169,7 @@ func (b *Builder) WithLogConstructor(construct func(*reconcile.Request) logr.Log
 	return b
 }
 
-// Named names the controller, as a scope's second one must be.
+// Named names the controller. Names must be unique, so a scope's second controller needs this.
 func (b *Builder) Named(name string) *Builder {
 	b.stock.Named(name)
 	return b

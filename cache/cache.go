@@ -18,7 +18,7 @@ import (
 
 var _ crcache.NewCacheFunc = New
 
-// rootName is the user under which the manager's own cache is reported.
+// managerName stands for the manager's own cache, where a scope's name would be reported.
 const managerName = "manager"
 
 // A core is what the manager's cache and its scopes share.
@@ -29,10 +29,10 @@ type core struct {
 	scheme        *runtime.Scheme
 	live          client.Client // reads from the server
 	limits        limits
-	failOnMissing bool
+	failOnMissing bool // the option ReaderFailOnMissingInformer
 
-	mu      sync.RWMutex // guards the fields below, and the changing fields of views and watches
-	watches map[schema.GroupKind][]*Watch
+	mu      sync.RWMutex                  // guards the fields below, and those that change in each scopedCache and Watch
+	watches map[schema.GroupKind][]*Watch // of the manager's cache and of all scopes
 	readers map[readerKey]*reader
 	unions  map[readerKey]*indexedSelection
 }
@@ -92,7 +92,7 @@ func (c *core) Start(ctx context.Context) error {
 	return c.pool.Run(ctx)
 }
 
-// NeedLeaderElection lets a manager fill the cache before it is elected.
+// NeedLeaderElection returns false, so that a manager fills the cache before it is elected.
 func (*core) NeedLeaderElection() bool { return false }
 
 // InformerPool lets the garbage collector share the informers.

@@ -20,9 +20,9 @@ import (
 
 var _ client.NewClientFunc = NewClient
 
-// NewClient is a controller-runtime NewClientFunc, for a cache made by [New]. Once a write
-// through the client has returned, every read of that cache or its scopes reflects it.
-// client.DisableReadYourWritesConsistency waives that for one call.
+// NewClient is a controller-runtime NewClientFunc, for a cache made by [New]. Once a write through
+// the client has returned, every read of that cache or its scopes reflects it.
+// client.DisableReadYourWritesConsistency turns that off for one call.
 func NewClient(config *rest.Config, options client.Options) (client.Client, error) {
 	if options.Cache == nil || options.Cache.Reader == nil {
 		return client.New(config, options)
@@ -31,7 +31,8 @@ func NewClient(config *rest.Config, options client.Options) (client.Client, erro
 	if !ok {
 		return nil, errForeignCache
 	}
-	// controller-runtime's own mechanism would start informers, and block on filtered ones.
+	// Turn off controller-runtime's own read-your-writes. It would start informers, and would wait
+	// for ever on a filtered one that never sees the write.
 	options.Cache = new(*options.Cache)
 	options.Cache.EnableReadYourWritesConsistency = nil
 	plain, err := client.New(config, options)
@@ -47,7 +48,7 @@ func NewClient(config *rest.Config, options client.Options) (client.Client, erro
 	return c, nil
 }
 
-// A recordingClient tells the pool of each write.
+// A recordingClient reports each write to the informer pool, so that later reads reflect it.
 type recordingClient struct {
 	client.Client
 	pool     *informers.Pool
@@ -58,12 +59,14 @@ type recordingClient struct {
 // A write describes one request.
 type write struct {
 	object client.Object
-	// answered says that the server's answer is the object as stored, and is decoded into object.
+	// returnsObject says that the server answers with the object as stored, and that the answer is
+	// decoded into object.
 	returnsObject bool
 	dryRun        []string
-	untracked     bool
+	untracked     bool // the caller passed DisableReadYourWritesConsistency
 }
 
+// do sends a write and reports it to the pool, with the stored object if the answer has it.
 func (c *recordingClient) do(w write, send func() error) error {
 	gvk, err := c.GroupVersionKindFor(w.object)
 	if err != nil || c.dryRun || len(w.dryRun) > 0 || w.untracked {
@@ -74,6 +77,7 @@ func (c *recordingClient) do(w write, send func() error) error {
 	case changedNothing(err):
 		return err
 	case err != nil || !w.returnsObject:
+		// The outcome is unknown, so the next read will ask the server.
 	case w.object.GetDeletionTimestamp() != nil && len(w.object.GetFinalizers()) == 0:
 		// A write that removes the last finalizer deletes the object, and is answered with
 		// a state that was never stored.
@@ -84,8 +88,9 @@ func (c *recordingClient) do(w write, send func() error) error {
 	return err
 }
 
-// changedNothing reports a plain refusal. Conflict and NotFound change nothing either, but
-// they show that the cache is behind, and a retry should not meet the same state again.
+// changedNothing reports whether the server refused a write, so that there is nothing to record.
+// Conflict and NotFound are left out on purpose. They change nothing either, but they show that the
+// cache is behind, and recording them gives the caller's retry a fresh object.
 func changedNothing(err error) bool {
 	var status apierrors.APIStatus
 	if !errors.As(err, &status) {
@@ -139,8 +144,9 @@ func (c *recordingClient) Apply(ctx context.Context, config runtime.ApplyConfigu
 	})
 }
 
-// apply sends a typed configuration as an unstructured one. controller-runtime decodes the
-// answer over what was sent, and the mixture is not the stored object.
+// apply sends an apply configuration and records the write. It converts a typed configuration to an
+// unstructured one first, because controller-runtime decodes the answer on top of a typed one, and
+// that mixture is not the stored object.
 func (c *recordingClient) apply(config runtime.ApplyConfiguration, w write, send func(runtime.ApplyConfiguration) error) error {
 	var isUnstructured bool
 	if w.object, isUnstructured = config.(client.Object); isUnstructured {
@@ -160,6 +166,7 @@ func (c *recordingClient) apply(config runtime.ApplyConfiguration, w write, send
 	return recode(content, config)
 }
 
+// recode copies between two Go representations of an object, by way of JSON.
 func recode(from, to any) error {
 	data, err := json.Marshal(from)
 	if err != nil {
@@ -174,7 +181,8 @@ func (c *recordingClient) SubResource(name string) client.SubResourceClient {
 	return &recordingSubResource{c.Client.SubResource(name), c, name == "status"}
 }
 
-// Only the status subresource is sure to answer with the object itself.
+// A recordingSubResource reports writes to a subresource. Only the status subresource is sure to
+// answer with the object itself, so the outcome of any other write is unknown.
 type recordingSubResource struct {
 	client.SubResourceClient
 	client   *recordingClient

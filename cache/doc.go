@@ -1,17 +1,22 @@
-// Package cache is a controller-runtime cache with a filter per watch, shared informers
-// and read-your-writes. It needs no gateway.
+// Package cache is a controller-runtime cache with a filter per watch, shared informers and
+// read-your-writes. It needs no gateway.
 //
-// Setting [New] and [NewClient] in a manager's options is the whole migration:
+// To use it, set [New] and [NewClient] in a manager's options. Nothing else has to change:
 //
 //	manager.New(config, manager.Options{NewCache: cache.New, NewClient: cache.NewClient})
 //
-// A [Scope] then gives a controller its own filters, namespaces, client and sync state.
-// Watches that one informer covers share it, whichever scopes they are in.
+// A [Scope] then gives a controller its own filters, namespaces, client and sync state. Watches
+// that one informer covers share it, whichever scopes they are in.
 //
-// A read through the manager's or a scope's client reflects every write that either
-// finished before it. A read that the filters do not cover goes to the server, or fails
-// with a [NotCoveredError]. It is never answered from part of the objects.
+// A read through the manager's client or a scope's reflects every write that any of those clients
+// finished before it. Writes by other processes arrive with the watch, as usual. A read that the
+// filters do not cover goes to the server, or fails with a [NotCoveredError]. It is never answered
+// from only some of the objects. The selectors and namespaces in controller-runtime's cache options
+// limit every scope.
 //
-// What controller-runtime's cache options leave out stays out, for every scope. Scopes
-// prevent mistakes; they are no security boundary, since they share one credential.
+// The main hazard is that an object which leaves a filter looks deleted to handlers, while a Get
+// still finds it on the server. A reconciler that must not act on such an object passes
+// [OnlyWatched].
+//
+// Scopes prevent mistakes. They are not a security boundary, since they share one credential.
 package cache

@@ -28,13 +28,14 @@ func (*NotCoveredError) Is(target error) bool { return errors.Is(reconcile.Termi
 
 // An OutOfScopeError is returned for a read of a kind or a namespace that was not declared.
 //
-// For a scope's namespace it is also a reconcile.TerminalError, since the objects of a
-// namespace that has been removed are reconciled once more, as deleted.
+// If a scope leaves the namespace out, it is also a reconcile.TerminalError. The objects of a
+// namespace that has been removed from a scope are reconciled once more, and those requests would
+// otherwise be retried for ever.
 type OutOfScopeError struct {
-	// Scope is empty if it is the cache's options that leave the namespace out.
+	// Scope is empty if the namespace is left out by the cache's options and not by a scope.
 	Scope string
 	Kind  schema.GroupVersionKind
-	// Namespace is empty if it is the kind that was not declared.
+	// Namespace is empty if the error is about the kind.
 	Namespace string
 }
 

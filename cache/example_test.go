@@ -15,8 +15,8 @@ import (
 	"github.com/kubefan/kubefan/cache"
 )
 
-// A controller of some Deployments, in the namespaces of one team, that holds only the
-// Secrets that are its business.
+// This controller reconciles some Deployments in the namespaces of one team, and caches only the
+// Secrets that it needs.
 func Example() {
 	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{NewCache: cache.New, NewClient: cache.NewClient})
 	if err != nil {

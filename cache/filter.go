@@ -18,16 +18,17 @@ type Filter struct {
 	err          error
 }
 
-// An alternative selects the objects that match in one of its namespaces, or in any.
+// An alternative is one Where or Or of a filter. It selects the objects that satisfy match in any
+// of its namespaces, or in all namespaces if it names none.
 type alternative struct {
 	namespaces []string
 	match      selector.Filter
 }
 
 // Where returns the filter that selects what a List with these options would. They are
-// client.InNamespace, MatchingLabels, HasLabels, MatchingLabelsSelector, MatchingFields
-// and MatchingFieldsSelector. Several InNamespace options mean any of those namespaces.
-// Fields are the server's, not indexes.
+// client.InNamespace, MatchingLabels, HasLabels, MatchingLabelsSelector, MatchingFields and
+// MatchingFieldsSelector. Several InNamespace options mean any of those namespaces. Fields are
+// those that the server can select by, not the names of indexes.
 func Where(options ...client.ListOption) Filter { return Filter{}.with(options) }
 
 // Or returns a filter that selects what f does, and also what Where(options...) would.
@@ -59,7 +60,8 @@ func (f Filter) with(options []client.ListOption) Filter {
 	return f
 }
 
-// check reports the options that were refused, once the filter has a kind to name.
+// check returns the error of any invalid option. Where cannot return it, so it is kept until the
+// filter is used for a kind.
 func (f Filter) check(kind string) error {
 	if f.err != nil {
 		return fmt.Errorf("the filter on %s: %w", kind, f.err)
@@ -67,16 +69,20 @@ func (f Filter) check(kind string) error {
 	return nil
 }
 
-// checkFilterOption finds the options that would select something other than they seem to.
+// checkFilterOption refuses the options that make no sense in a filter, and those that would select
+// something other than they seem to.
 func checkFilterOption(option client.ListOption, o client.ListOptions) error {
 	if o.Limit != 0 || o.Continue != "" || o.Raw != nil || o.UnsafeDisableDeepCopy != nil || o.DisableReadYourWritesConsistency {
 		return fmt.Errorf("a filter takes namespaces and label and field selectors, not this %T", option)
 	}
 	var err error
 	switch option := option.(type) {
-	case client.MatchingLabels: // is not validated, so a comma in a value would end the requirement
+	case client.MatchingLabels:
+		// controller-runtime does not validate these, so a comma in a value would start another
+		// requirement.
 		_, err = labels.ValidatedSelectorFromSet(labels.Set(option))
-	case client.HasLabels: // drops a bad key
+	case client.HasLabels:
+		// controller-runtime silently drops an invalid key, which would widen the filter.
 		set := labels.Set{}
 		for _, key := range option {
 			set[key] = ""

@@ -18,17 +18,17 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
-// OnlyWatched has a Get return NotFound for an object that the scope's watches do not select,
-// rather than ask the server or fail. It is for a reconciler's read of the object that it was
-// called for, which may just have left the filter or the scope's namespaces.
+// OnlyWatched makes a Get return NotFound for an object that the scope's watches do not select,
+// where it would otherwise ask the server or fail. Use it when a reconciler reads the object that
+// it was called for, which may just have left the filter or the scope's namespaces.
 var OnlyWatched client.GetOption = onlyWatched{}
 
 type onlyWatched struct{}
 
 func (onlyWatched) ApplyToGet(*client.GetOptions) {}
 
-// Get reads one object. It says NotFound from memory only if a watch would have the object
-// whatever its labels and fields.
+// Get reads one object. If it is not in memory, Get returns NotFound only when a watch would have
+// an object of that name whatever its labels and fields. Otherwise it asks the server.
 func (sc *scopedCache) Get(ctx context.Context, key client.ObjectKey, out client.Object, options ...client.GetOption) error {
 	o := (&client.GetOptions{}).ApplyOptions(options)
 	var item informers.Item
@@ -48,7 +48,8 @@ func (sc *scopedCache) Get(ctx context.Context, key client.ObjectKey, out client
 	return fmt.Errorf("cache had type %s, but %T was asked for", found.Type(), out)
 }
 
-// export returns an object that the caller may change, unless it has waived that.
+// objectForCaller returns a deep copy of an item's object, or the shared object itself if the
+// cache's options or the caller have disabled deep copies.
 func (typ objectType) objectForCaller(item informers.Item, noDeepCopy *bool) runtime.Object {
 	if item.Policy.NoDeepCopy || noDeepCopy != nil && *noDeepCopy {
 		return item.Object
@@ -91,7 +92,9 @@ func (r *reader) get(ctx context.Context, key client.ObjectKey, example client.O
 	return r.getFromServer(ctx, key, example, parts[0], o)
 }
 
-// getFromServer returns what a watch of the whole region would hold.
+// getFromServer reads an object from the server, and treats it as an informer would under the
+// cache's options: it is NotFound outside their selectors, and is transformed. part is the object's
+// key, intersected with those options.
 func (r *reader) getFromServer(ctx context.Context, key client.ObjectKey, example client.Object, part informers.Term, o *client.GetOptions) (item informers.Item, err error) {
 	object := emptyLike(example)
 	if err := r.cache.live.Get(ctx, key, object, o); err != nil {
@@ -104,6 +107,7 @@ func (r *reader) getFromServer(ctx context.Context, key client.ObjectKey, exampl
 	matches, exact := selector.MetadataOnly.Matcher(part.Filter.WithoutFields(identifies), nil)
 	within := matches(object, object)
 	if within && !exact {
+		// The options select by a field that only the server can evaluate, so ask it.
 		selected := &metav1.PartialObjectMetadataList{}
 		selected.SetGroupVersionKind(r.gvk)
 		if err := r.cache.live.List(ctx, selected, listOptionsFor(part.Filter, key.Namespace != "")); err != nil {

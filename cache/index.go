@@ -12,8 +12,8 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
-// IndexField lets the view's Lists match a field. As in controller-runtime, it has the
-// root watch the kind. In a scope it starts nothing.
+// IndexField adds an index by which this cache's Lists can match a field. On the manager's cache it
+// starts an informer for the kind, as in controller-runtime. In a scope it starts nothing.
 func (sc *scopedCache) IndexField(_ context.Context, object client.Object, field string, extract client.IndexerFunc) error {
 	typ, err := sc.objectTypeOf(object)
 	if err != nil {
@@ -40,14 +40,16 @@ func (sc *scopedCache) IndexField(_ context.Context, object client.Object, field
 	}})
 }
 
-// Names and values are spelled as controller-runtime does, for those who add indexers by hand.
+// indexName and indexValue spell names and values as controller-runtime does, so that an indexer
+// added directly to an informer works with List as it does there.
 func indexName(field string) string { return "field:" + field }
 
 func indexValue(namespace, value string) string {
 	return cmp.Or(namespace, "__all_namespaces") + "/" + value
 }
 
-// addIndexers keeps indexers with the view, so that they outlast any change of its filters.
+// addIndexers keeps indexers with the cache and not with a watch, so that they outlast any change
+// to its watches.
 func (sc *scopedCache) addIndexers(typ objectType, added toolscache.Indexers) error {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
@@ -64,12 +66,13 @@ func (sc *scopedCache) addIndexers(typ objectType, added toolscache.Indexers) er
 	return nil
 }
 
-// An indexedSelection is given its view's indexes when it is first read.
+// An indexedSelection is a selection that is given its cache's indexes when it is first read.
 type indexedSelection struct {
 	selection *informers.Selection
-	indexers  toolscache.Indexers // those that it has; core.mu guards it
+	indexers  toolscache.Indexers // those added so far; core.mu guards it
 }
 
+// index adds those of the indexers that the selection does not have yet.
 func (s *indexedSelection) index(indexers toolscache.Indexers) error {
 	missing := maps.Clone(indexers)
 	maps.DeleteFunc(missing, func(name string, _ toolscache.IndexFunc) bool { return s.indexers[name] != nil })
@@ -77,7 +80,8 @@ func (s *indexedSelection) index(indexers toolscache.Indexers) error {
 	return s.selection.AddIndexers(missing)
 }
 
-// An informer is a selection whose indexes belong to its view.
+// An informer is a watch as a controller-runtime Informer. Indexers that are added to it go to the
+// watch's cache.
 type informer struct {
 	*informers.Selection
 	watch *Watch

@@ -18,17 +18,19 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
-// defaultSyncPeriod is controller-runtime's.
+// defaultSyncPeriod is the same as controller-runtime's.
 const defaultSyncPeriod = 10 * time.Hour
 
-// limits are what controller-runtime's options let the cache hold. No watch or read goes
-// beyond them.
+// limits are the namespaces, selectors and transforms of controller-runtime's cache options. No
+// watch or read goes beyond them.
 type limits struct {
-	byKind map[schema.GroupVersionKind]*limit
-	others *limit
+	byKind map[schema.GroupVersionKind]*limit // from ByObject
+	others *limit                             // for all other kinds
 }
 
-// A limit divides the objects that may be held of one kind into regions, which do not overlap.
+// A limit says which objects of one kind the cache may hold. The options can differ by namespace,
+// so it is divided into regions that do not overlap. Each region is a term, with its own filter and
+// policy.
 type limit struct {
 	clusterScoped informers.Term
 	// namespaced has a region for each named namespace, and under "" one for all the others.
@@ -89,7 +91,8 @@ func newLimits(options crcache.Options) (limits, error) {
 	return l, nil
 }
 
-// newRegion takes each setting from the first config that has it.
+// newRegion returns the region of a namespace. It takes each setting from the first config that has
+// it.
 func newRegion(namespace string, configs ...crcache.Config) informers.Term {
 	var c crcache.Config
 	for _, next := range configs {
@@ -119,7 +122,7 @@ func newRegion(namespace string, configs ...crcache.Config) informers.Term {
 
 func (l limits) of(gvk schema.GroupVersionKind) *limit { return cmp.Or(l.byKind[gvk], l.others) }
 
-// regionOf returns the region that a namespace is in.
+// regionOf returns the region that a namespace is in, or false if the options leave it out.
 func (l *limit) regionOf(namespace string) (informers.Term, bool) {
 	region, ok := l.namespaced[namespace]
 	if !ok {
@@ -128,7 +131,8 @@ func (l *limit) regionOf(namespace string) (informers.Term, bool) {
 	return region, ok
 }
 
-// cut returns the parts of a filter that lie within the limit and in some namespaces.
+// intersect narrows a filter to what the limit allows in the namespaces within. It returns a term
+// for each region or namespace that is left, with that region's policy.
 func (l *limit) intersect(filter selector.Filter, namespaced bool, within namespaces) []informers.Term {
 	var parts []informers.Term
 	add := func(filter selector.Filter, region informers.Term) {

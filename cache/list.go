@@ -21,8 +21,8 @@ import (
 // noContinue is the token with which controller-runtime marks a list from its cache.
 const noContinue = "continue-not-supported"
 
-// List reads the objects that the options select in the view's namespaces: from memory if
-// its watches have all of them.
+// List reads the objects that the options select in this cache's namespaces. It answers from memory
+// if the watches are sure to have all of them, and otherwise from the server.
 func (sc *scopedCache) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
 	o := (&client.ListOptions{}).ApplyOptions(options)
 	if o.Continue != "" {
@@ -70,8 +70,9 @@ func (r *reader) list(ctx context.Context, example client.ObjectList, o *client.
 		}
 	}
 
-	// An index that is named after one of the server's fields is taken to mean that field,
-	// unless the read shows it to have several values.
+	// asked returns the read as a filter, to compare with the watches' filters. An index that is
+	// named after one of the server's fields is taken to mean that field. The exception is a read
+	// that asks for two different values of it, which only an index can match.
 	asked := func() selector.Filter {
 		return selector.NewFilter(q.Namespace, o.LabelSelector, o.FieldSelector).WithoutFields(func(f fields.Requirement) bool {
 			return slices.ContainsFunc(q.Indexed, func(v informers.IndexedValue) bool {
@@ -90,8 +91,8 @@ func (r *reader) list(ctx context.Context, example client.ObjectList, o *client.
 	return r.listFromServer(ctx, example, q, namespaced)
 }
 
-// addFields has indexes serve the fields that have one. Like controller-runtime's cache,
-// the root takes no others.
+// addFields adds a field selector to a query, using an index for each field that has one. As in
+// controller-runtime, the manager's cache refuses any other field. A scope accepts it.
 func (r *reader) addFields(q *informers.Query, selected fields.Selector) error {
 	var err error
 	q.Fields = selector.NewFilter("", nil, selected).WithoutFields(func(f fields.Requirement) bool {
@@ -111,7 +112,8 @@ func (r *reader) addFields(q *informers.Query, selected fields.Selector) error {
 	return err
 }
 
-// listFromServer returns what a watch of everything would give for a query.
+// listFromServer answers a query from the server. It applies the cache's limits, transforms and
+// indexes, so that the result is what an unfiltered informer would have given.
 func (r *reader) listFromServer(ctx context.Context, example client.ObjectList, q informers.Query, namespaced bool) ([]informers.Item, error) {
 	if !namespaced {
 		q.Namespace = ""

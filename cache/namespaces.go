@@ -16,7 +16,8 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
-// namespaces are those of a view. nil stands for all. A set never changes once it is in a view.
+// namespaces is the set of namespaces that a scopedCache may watch and read. nil stands for all.
+// Readers share a set, so it is replaced and never changed.
 type namespaces sets.Set[string]
 
 func (n namespaces) has(namespace string) bool { return n == nil || sets.Set[string](n).Has(namespace) }
@@ -36,8 +37,8 @@ func (s *Scope) AddNamespaces(names ...string) error {
 	return s.changeNamespaces(names, sets.Set[string].Union)
 }
 
-// RemoveNamespaces narrows a scope that was given Namespaces. Its handlers hear of the objects
-// there as deleted.
+// RemoveNamespaces narrows a scope that was given Namespaces. Its handlers get a delete for each
+// object in the namespaces that are removed.
 func (s *Scope) RemoveNamespaces(names ...string) error {
 	return s.changeNamespaces(names, sets.Set[string].Difference)
 }
@@ -57,7 +58,7 @@ func (s *Scope) changeNamespaces(names []string, combine func(present, given set
 	return nil
 }
 
-// place sets the view's namespaces.
+// setNamespaces replaces the cache's namespaces and updates its watches. The caller holds core.mu.
 func (sc *scopedCache) setNamespaces(next namespaces) {
 	if wakeup.Happened(sc.namespacesKnown) && maps.Equal(sc.namespaces, next) {
 		return
@@ -74,7 +75,8 @@ func (sc *scopedCache) setNamespaces(next namespaces) {
 	}
 }
 
-// follow has the view's namespaces be those that have some labels.
+// followNamespaces watches Namespaces, and keeps the cache's set equal to those that match a label
+// selector.
 func (sc *scopedCache) followNamespaces(selected labels.Selector) (err error) {
 	gvk := corev1.SchemeGroupVersion.WithKind("Namespace")
 	terms := sc.limits.of(gvk).intersect(selector.NewFilter("", selected, nil), false, nil)
@@ -99,7 +101,8 @@ func (sc *scopedCache) followNamespaces(selected labels.Selector) (err error) {
 	})
 }
 
-// awaitNamespaces returns once the view knows its namespaces, or may not learn them.
+// awaitNamespaces returns once the cache knows its namespaces. It fails at once if the watch of
+// Namespaces is forbidden.
 func (sc *scopedCache) awaitNamespaces(ctx context.Context) error {
 	if wakeup.Happened(sc.namespacesKnown) {
 		return nil

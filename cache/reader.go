@@ -18,24 +18,28 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
+// A readerKey names the reads of one object type through one cache.
 type readerKey struct {
 	cache *scopedCache
 	objectType
 }
 
-// serving returns the watches whose objects a reader may use.
+// serving returns the watches whose objects can answer these reads. A scope uses only its own
+// watches, while the manager's cache uses those of every scope too.
 func (key readerKey) serving() []*Watch {
 	return slices.DeleteFunc(slices.Clone(key.cache.watches[key.gvk.GroupKind()]), func(w *Watch) bool {
 		return !key.cache.isManager && w.cache != key.cache || w.objectType.gvk != key.gvk || !w.objectType.form.Serves(key.form)
 	})
 }
 
+// dependsOn reports whether a change to a cache's watches of a kind can affect these reads.
 func (key readerKey) dependsOn(sc *scopedCache, kind schema.GroupKind) bool {
 	return (key.cache == sc || key.cache.isManager) && key.gvk.GroupKind() == kind
 }
 
-// A reader is all that a view's reads of one shape depend on. It never changes: when any
-// of that does, it is dropped, and the next read makes another.
+// A reader is a snapshot of all that the reads of one readerKey depend on, so that a read need not
+// take core.mu. When any of that changes, the reader is marked as dropped, and the next read makes
+// another.
 type reader struct {
 	readerKey
 	limit      *limit
@@ -44,14 +48,15 @@ type reader struct {
 
 	// selection has the objects of all the watches that can serve, or is nil if none can.
 	selection *informers.Selection
-	// complete says that selection has everything that the view may read.
+	// complete says that selection has every object that the cache may read, so that no read needs
+	// the server.
 	complete bool
 
 	dropped atomic.Bool
 }
 
-// read calls f with the reader of an object or a list, again if that was dropped in the
-// meantime. shapeOf tells the example's shape.
+// read calls f with the current reader for the type of example, which is an object or a list. If
+// the reader was dropped while f ran, the result may be wrong, so it calls f again with a new one.
 func read[T runtime.Object](ctx context.Context, sc *scopedCache, example T, objectTypeOf func(T) (objectType, error), f func(*reader) error) (*reader, error) {
 	for {
 		known, _ := sc.byType.Load(reflect.TypeOf(example))
@@ -76,7 +81,8 @@ func read[T runtime.Object](ctx context.Context, sc *scopedCache, example T, obj
 	}
 }
 
-// readerOf returns the current reader of a shape, once that can be read.
+// readerOf returns the current reader of an object type, once the cache's namespaces are known. It
+// fails if the cache has not been started.
 func (sc *scopedCache) readerOf(ctx context.Context, typ objectType) (r *reader, err error) {
 	started := sc.pool.HasStarted()
 	if started {
@@ -118,8 +124,9 @@ func (sc *scopedCache) newReader(typ objectType) (*reader, error) {
 	return r, nil
 }
 
-// watchOnRead has the root start watching a kind at its first read, as controller-runtime
-// does, unless a scope has chosen a filter for that kind.
+// watchOnRead makes the manager's cache start watching a kind at its first read, as
+// controller-runtime does. It does not if a scope watches the kind, since an unfiltered informer
+// would undo the saving of that scope's filter.
 func (sc *scopedCache) watchOnRead(typ objectType) error {
 	sc.mu.RLock()
 	watched := sc.implicit[typ] != nil
@@ -140,8 +147,9 @@ func (sc *scopedCache) watchOnRead(typ objectType) error {
 	return err
 }
 
-// selectFrom borrows the selection of the view's only watch, or else takes their union.
-// Either way the reader has heard of a change by the time that any of the view's handlers has.
+// selectFrom sets the reader's selection. It uses a watch's own selection if one is enough, and
+// otherwise the union of the watches. Either way, a change is visible to the reader before any of
+// the cache's handlers is told of it.
 func (r *reader) selectFrom(watches []*Watch) (err error) {
 	own := slices.DeleteFunc(slices.Clone(watches), func(w *Watch) bool { return w.cache != r.cache })
 	r.complete = slices.ContainsFunc(own, (*Watch).selectsAll)
@@ -164,8 +172,8 @@ func (r *reader) selectFrom(watches []*Watch) (err error) {
 	return from.index(r.indexers)
 }
 
-// dropReaders drops those that a change to a view's watches of a kind may outdate. It must
-// come before the change, so that a read which overlaps it is made again.
+// dropReaders drops the readers that depend on this cache's watches of a kind. Call it before
+// changing those watches, so that a read which overlaps the change is made again.
 func (sc *scopedCache) dropReaders(kind schema.GroupKind) {
 	for key, r := range sc.readers {
 		if key.dependsOn(sc, kind) {
@@ -175,7 +183,7 @@ func (sc *scopedCache) dropReaders(kind schema.GroupKind) {
 	}
 }
 
-// namespaced reports the kind's scope.
+// namespaced reports whether the kind is namespaced.
 func (r *reader) namespaced() (bool, error) {
 	if r.selection != nil {
 		return r.selection.Namespaced()
@@ -183,7 +191,7 @@ func (r *reader) namespaced() (bool, error) {
 	return apiutil.IsGVKNamespaced(r.gvk, r.cache.live.RESTMapper())
 }
 
-// check refuses a namespace that the view or the cache's options leave out.
+// checkNamespace refuses a namespace that the scope or the cache's options leave out.
 func (r *reader) checkNamespace(namespace string) error {
 	if namespace != "" && !r.namespaces.has(namespace) {
 		return &OutOfScopeError{Scope: r.cache.name, Kind: r.gvk, Namespace: namespace}
@@ -194,7 +202,7 @@ func (r *reader) checkNamespace(namespace string) error {
 	return nil
 }
 
-// covers reports whether the selection has all the objects of some parts of a read.
+// covers reports whether the selection has every object that the parts of a read select.
 func (r *reader) covers(parts []informers.Term) bool {
 	filters := make([]selector.Filter, len(parts))
 	for i, part := range parts {
@@ -203,12 +211,14 @@ func (r *reader) covers(parts []informers.Term) bool {
 	return r.selection != nil && r.selection.Covers(filters...)
 }
 
-// isOthersFailure reports an error that the root has met in a scope's watch. The server can still answer.
+// isScopeWatchRefusal reports whether a read through the manager's cache failed only because the
+// server refuses some scope's watch. Such a read can still be sent to the server.
 func (r *reader) isScopeWatchRefusal(err error) bool {
 	return r.cache.isManager && !r.complete && (apierrors.IsForbidden(err) || apierrors.IsBadRequest(err))
 }
 
-// mayAskServer refuses a read that is not covered, if the scope says so.
+// mayAskServer returns a NotCoveredError if the scope has FailUncoveredReads and the kind is not
+// among its Reads.
 func (r *reader) mayAskServer(asked selector.Filter) error {
 	if r.cache.failUncovered && !r.cache.serverReadKinds.Has(r.gvk.GroupKind()) {
 		return &NotCoveredError{Scope: r.cache.name, Kind: r.gvk, Read: asked.String()}

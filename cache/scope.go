@@ -20,11 +20,11 @@ type ScopeOptions struct {
 	// Name identifies the scope in errors, in metrics and in [Informers].
 	Name string
 
-	// Namespaces are the only ones that the scope watches and reads. nil means all, and an
-	// empty list none so far. Cluster-scoped kinds are not affected.
+	// Namespaces are the only ones that the scope watches and reads. nil means all. An empty list
+	// means none until AddNamespaces is called. Cluster-scoped kinds are not affected.
 	Namespaces []string
-	// NamespaceSelector has the scope follow, instead, the namespaces that have these labels.
-	// That takes list and watch on namespaces.
+	// NamespaceSelector, in place of Namespaces, makes the scope follow the namespaces that have
+	// these labels. It needs permission to list and watch namespaces.
 	NamespaceSelector labels.Selector
 
 	// Reads has the kinds that the scope may read from the server although it does not watch them.
@@ -91,12 +91,11 @@ func NewScope(mgr manager.Manager, options ScopeOptions) (*Scope, error) {
 
 var errForeignCache = errors.New("the cache was not made by kubefan's cache.New: set that as the manager's NewCache")
 
-// Watch has the scope hold the objects of a kind that a filter selects, in the Go
-// representation of object. It does not wait for them. A kind that is not served yet is
-// empty until it is.
+// Watch makes the scope cache the objects of a kind that a filter selects, in the Go representation
+// of object. It does not wait for them. A kind that is not served yet is empty until it is.
 //
-// Call it before setting up an unmodified controller, and that controller's own watches of
-// the kind have the same filter.
+// If you call it before setting up a controller that knows nothing of scopes, that controller's own
+// watches of the kind get the same filter.
 func (s *Scope) Watch(object client.Object, filter Filter) (*Watch, error) {
 	typ, err := s.cache.objectTypeOf(object)
 	if err != nil {
@@ -146,8 +145,9 @@ func (s *Scope) GetAPIReader() client.Reader { return s.apiReader }
 // GetFieldIndexer returns the indexer of the scope's cache. An index starts no informer.
 func (s *Scope) GetFieldIndexer() client.FieldIndexer { return s.cache }
 
-// GetControllerOptions returns the manager's, with no CacheSyncTimeout unless that sets one:
-// a controller that times out ends its manager, and so all the others.
+// GetControllerOptions returns the manager's options, but with no CacheSyncTimeout unless the
+// manager sets one. A controller that times out would end the manager, and with it the controllers
+// of every other scope.
 func (s *Scope) GetControllerOptions() config.Controller {
 	options := s.Manager.GetControllerOptions()
 	options.CacheSyncTimeout = cmp.Or(options.CacheSyncTimeout, math.MaxInt64)

@@ -21,31 +21,32 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
-// A view is a controller-runtime Cache: the manager's own, which is the root, or a scope's.
+// A scopedCache implements controller-runtime's Cache. The manager has one and so has each scope.
+// All share one core, and each has its own namespaces, watches and indexes.
 type scopedCache struct {
 	*core
 	name            string
-	isManager       bool
-	failUncovered   bool
-	serverReadKinds sets.Set[schema.GroupKind] // the kinds that it may read with no watch
+	isManager       bool                       // it is the manager's own cache, and not a scope's
+	failUncovered   bool                       // ScopeOptions.FailUncoveredReads
+	serverReadKinds sets.Set[schema.GroupKind] // ScopeOptions.Reads
 
-	// follower selects the namespaces, if they go by their labels. placed is closed once
-	// they are known.
+	// namespaceSelection has the Namespaces that match the scope's NamespaceSelector, or is nil if
+	// there is none. namespacesKnown is closed once the cache's namespaces have been set.
 	namespaceSelection *informers.Selection
 	namespacesKnown    chan struct{}
 
-	// byType has the latest *reader of each Go type that stands for one kind. It spares a
-	// read the look-ups that would make it slower than controller-runtime's.
+	// byType maps a Go type that stands for exactly one kind to its latest *reader. It saves a read
+	// the look-ups in the scheme that would make it slower than controller-runtime's.
 	byType sync.Map
 
 	// core.mu guards the fields below.
 	namespaces namespaces
-	implicit   map[objectType]*Watch // those that GetInformer has returned
+	implicit   map[objectType]*Watch // the watches started by GetInformer, IndexField or a first read
 	indexers   map[objectType]toolscache.Indexers
 	closed     bool
 }
 
-// A shape is a kind in one of its Go representations.
+// An objectType is a kind in one of its Go representations: typed, unstructured or metadata.
 type objectType struct {
 	gvk  schema.GroupVersionKind
 	form informers.Form
@@ -60,7 +61,8 @@ func (c *core) objectTypeOf(object client.Object) (objectType, error) {
 	return objectType{gvk, informers.FormOf(object)}, err
 }
 
-// Start is the core's, for the root. A scope runs with its manager.
+// Start runs the manager's cache, and with it every scope's. A scope's cache cannot be started by
+// itself.
 func (sc *scopedCache) Start(ctx context.Context) error {
 	if !sc.isManager {
 		return fmt.Errorf("scope %q is started by its manager", sc.name)
@@ -68,8 +70,8 @@ func (sc *scopedCache) Start(ctx context.Context) error {
 	return sc.core.Start(ctx)
 }
 
-// GetInformer returns the view's informer of a kind. In a scope that already watches the
-// kind, it has those watches' filters.
+// GetInformer returns the cache's informer of a kind. In a scope that already watches the kind, the
+// informer has the filters of those watches.
 func (sc *scopedCache) GetInformer(ctx context.Context, object client.Object, options ...crcache.InformerGetOption) (crcache.Informer, error) {
 	typ, err := sc.objectTypeOf(object)
 	if err != nil {
@@ -103,7 +105,8 @@ func (sc *scopedCache) getInformer(ctx context.Context, typ objectType, options 
 	return w.Informer(), nil
 }
 
-// syncError gives the end of a wait the type that controller-runtime does.
+// syncError turns the end of ctx during a wait for a sync into the Timeout error that
+// controller-runtime returns. It leaves other errors as they are.
 func syncError(ctx context.Context, kind string, err error) error {
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return apierrors.NewTimeoutError(fmt.Sprintf("failed waiting for the %s informer to sync", kind), 0)
@@ -111,8 +114,8 @@ func syncError(ctx context.Context, kind string, err error) error {
 	return err
 }
 
-// RemoveInformer stops what GetInformer returned, and forgets its indexes. An informer
-// that other watches share goes on for them.
+// RemoveInformer stops what GetInformer returned, and forgets its indexes. If other watches share
+// the underlying list and watch, that goes on for them.
 func (sc *scopedCache) RemoveInformer(_ context.Context, object client.Object) error {
 	typ, err := sc.objectTypeOf(object)
 	if err != nil {
@@ -128,8 +131,8 @@ func (sc *scopedCache) RemoveInformer(_ context.Context, object client.Object) e
 	return nil
 }
 
-// WaitForCacheSync waits for the view's own watches. The root passes over one that is
-// refused: its manager starts no controller until this returns.
+// WaitForCacheSync waits for this cache's own watches. The manager's cache does not wait for a
+// watch that the server refuses, because the manager starts no controller until this returns.
 func (sc *scopedCache) WaitForCacheSync(ctx context.Context) bool {
 	for _, event := range []<-chan struct{}{sc.pool.Started(), sc.namespacesKnown} {
 		if !await(ctx, event) {
@@ -147,7 +150,7 @@ func (sc *scopedCache) WaitForCacheSync(ctx context.Context) bool {
 	return true
 }
 
-// await prefers an event that has happened to a context that has ended.
+// await waits for event to be closed or ctx to end, and reports whether event is closed.
 func await(ctx context.Context, event <-chan struct{}) bool {
 	select {
 	case <-event:
@@ -161,7 +164,8 @@ func (sc *scopedCache) ownWatches() []*Watch {
 	return slices.DeleteFunc(all, func(w *Watch) bool { return w.cache != sc })
 }
 
-// declares reports whether the view may read a kind.
+// declares reports whether the cache may read a kind. A scope may if it watches the kind or has it
+// among its Reads.
 func (sc *scopedCache) declares(kind schema.GroupKind) bool {
 	return sc.isManager || !sc.closed && (sc.serverReadKinds.Has(kind) || slices.ContainsFunc(sc.watches[kind], func(w *Watch) bool { return w.cache == sc }))
 }

@@ -69,14 +69,15 @@ func (s scopedSubResource) Get(ctx context.Context, object, out client.Object, o
 	return s.SubResourceClient.Get(ctx, object, out, options...)
 }
 
-// A scopedReader holds a reader of the server to what a scope has declared.
+// A scopedReader reads from the server, but only the kinds and namespaces that a scope has
+// declared.
 type scopedReader struct {
 	cache  *scopedCache
 	server client.Reader
 }
 
-// admit refuses a kind or a namespace that the scope has not declared. It returns the
-// namespaces to which a read of the kind is held.
+// checkRead refuses a kind or a namespace that the scope has not declared. It returns the
+// namespaces in which the kind may be read, or nil if there is no restriction.
 func (sc *scopedCache) checkRead(ctx context.Context, gvk schema.GroupVersionKind, namespace string) (namespaces, error) {
 	if !wakeup.Happened(sc.namespacesKnown) && !sc.pool.HasStarted() {
 		return nil, errors.New("the scope's namespaces are not known until its manager has started")
@@ -110,7 +111,8 @@ func (r scopedReader) Get(ctx context.Context, key client.ObjectKey, out client.
 	return r.server.Get(ctx, key, out, options...)
 }
 
-// List across namespaces lists each of the scope's, whole.
+// List lists from the server. If the scope has its own namespaces and the options name none, it
+// lists each of them and joins the results, which cannot be paged.
 func (r scopedReader) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
 	typ, err := r.cache.itemTypeOf(out)
 	if err != nil {

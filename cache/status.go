@@ -13,10 +13,10 @@ type InformerStatus struct {
 	// Filter is what the server is asked for, in words.
 	Filter  string
 	Objects int
-	// Users names the scopes that it serves, in order. "manager" is the manager's own cache.
+	// Users names the scopes that it serves, sorted. "manager" is the manager's own cache.
 	Users  []string
 	Synced bool
-	// Err is why it is not being kept current, or nil.
+	// Err says why the informer is not being kept current, or is nil.
 	Err error
 }
 

@@ -6,9 +6,9 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/informers"
 )
 
-// union returns the selection of all the watches that serve a reader. It opens no informer,
-// since each of its terms is already wanted. It outlasts the reader, so that a change of
-// namespaces does not index every object again.
+// union returns one selection with the terms of all the watches that serve a reader. It starts no
+// informer, since those watches already have the same terms. It is kept when the reader is dropped,
+// so that a change of namespaces does not index every object again.
 func (key readerKey) union() (*indexedSelection, error) {
 	sc := key.cache
 	if sc.unions[key] == nil {
@@ -21,7 +21,7 @@ func (key readerKey) union() (*indexedSelection, error) {
 	return sc.unions[key], nil
 }
 
-// updateUnions follows a change to a view's watches of a kind.
+// updateUnions brings the unions up to date after a change to this cache's watches of a kind.
 func (sc *scopedCache) updateUnions(kind schema.GroupKind) {
 	for key, union := range sc.unions {
 		if !key.dependsOn(sc, kind) {

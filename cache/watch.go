@@ -27,12 +27,13 @@ type Watch struct {
 
 	// core.mu guards the fields below.
 	filter Filter
-	// inherits says to take, in place of filter, those of the scope's declared watches.
+	// inherits says to ignore filter, and use the filters that the scope has declared for the kind.
+	// It is set on an implicit watch in a scope that already had such filters.
 	inherits bool
 }
 
-// newWatch may ask the server about the kind, so it is called with no lock.
-// The watch selects nothing until it is added.
+// newWatch returns a watch that selects nothing until it is added. It may ask the server about the
+// kind, so the caller must not hold core.mu.
 func (sc *scopedCache) newWatch(typ objectType, filter Filter) (*Watch, error) {
 	if err := filter.check(typ.gvk.Kind); err != nil {
 		return nil, err
@@ -44,6 +45,7 @@ func (sc *scopedCache) newWatch(typ objectType, filter Filter) (*Watch, error) {
 	return &Watch{cache: sc, objectType: typ, indexedSelection: indexedSelection{selection: selection}, stopped: make(chan struct{}), filter: filter}, nil
 }
 
+// add starts a new watch. The caller holds core.mu.
 func (sc *scopedCache) add(w *Watch) error {
 	if sc.closed {
 		w.selection.Stop()
@@ -55,6 +57,8 @@ func (sc *scopedCache) add(w *Watch) error {
 	return nil
 }
 
+// implicitWatch returns the watch that serves controller-runtime's own calls for an object type,
+// such as GetInformer. It starts one if there is none.
 func (sc *scopedCache) implicitWatch(typ objectType) (*Watch, error) {
 	sc.mu.RLock()
 	w := sc.implicit[typ]
@@ -82,7 +86,7 @@ func (sc *scopedCache) implicitWatch(typ objectType) (*Watch, error) {
 	return w, nil
 }
 
-// declaredSiblings returns the watches of the same kind that the scope's author gave filters.
+// declaredSiblings returns the scope's watches of the same kind that were made by Scope.Watch.
 func (w *Watch) declaredSiblings() []*Watch {
 	sc := w.cache
 	return slices.DeleteFunc(slices.Clone(sc.watches[w.objectType.gvk.GroupKind()]), func(other *Watch) bool {
@@ -90,7 +94,7 @@ func (w *Watch) declaredSiblings() []*Watch {
 	})
 }
 
-// filters returns those whose union the watch selects.
+// filters returns the filters in effect. The watch selects what any of them does.
 func (w *Watch) filters() []Filter {
 	if !w.inherits {
 		return []Filter{w.filter}
@@ -102,7 +106,7 @@ func (w *Watch) filters() []Filter {
 	return filters
 }
 
-// selectsAll reports whether the watch has no filter to speak of.
+// selectsAll reports whether the watch's filters together match every object.
 func (w *Watch) selectsAll() bool {
 	var alternatives []selector.Filter
 	for _, filter := range w.filters() {
@@ -129,7 +133,8 @@ func (w *Watch) terms() *informers.Terms {
 	return &informers.Terms{Namespaced: terms(true), ClusterScoped: terms(false)}
 }
 
-// changed passes a change of the watch on to the pool, to readers and to the watches that inherit it.
+// changed passes a change of the watch on to the pool, to readers, and to the watches that inherit
+// its filter. The caller holds core.mu.
 func (w *Watch) changed() {
 	kind := w.objectType.gvk.GroupKind()
 	w.cache.dropReaders(kind)
@@ -141,8 +146,8 @@ func (w *Watch) changed() {
 	w.cache.updateUnions(kind)
 }
 
-// SetFilter replaces the filter, keeping handlers and indexes. Handlers hear of the objects
-// that enter as added and of those that leave as deleted, and nothing of those that stay.
+// SetFilter replaces the filter, keeping handlers and indexes. Handlers get an add for each object
+// that enters and a delete for each that leaves, and nothing for those that stay.
 func (w *Watch) SetFilter(filter Filter) error {
 	if err := filter.check(w.objectType.gvk.Kind); err != nil {
 		return err
@@ -194,8 +199,9 @@ func (w *Watch) awaitSync(ctx context.Context) bool {
 	return w.selection.HasSynced() || wakeup.Happened(w.stopped)
 }
 
-// A watchCache gives controller-runtime's source one particular watch. It waits for nothing,
-// since the source goes on to wait for its own handler.
+// A watchCache is the cache that a controller-runtime source is given, so that its GetInformer gets
+// one particular watch. It never waits for a sync, since the source goes on to wait for its own
+// handler.
 type watchCache struct {
 	*scopedCache
 	watchOf func(client.Object) *Watch

@@ -32,8 +32,8 @@ type NameClaimStatus struct {
 	Conditions    []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// Names come from two pools in each group: Plural, Singular and ShortNames from that of
-// resources, and Kind and ListKind from that of kinds.
+// Names are the names of one claim. Each group has two separate pools of names: Plural, Singular
+// and ShortNames share the pool of resources, and Kind and ListKind share the pool of kinds.
 type Names struct {
 	Plural     string   `json:"plural,omitempty"`
 	Singular   string   `json:"singular,omitempty"`

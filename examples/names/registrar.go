@@ -27,12 +27,12 @@ const (
 	wantsIndex = "wants"
 )
 
-// A name is what at most one claim may hold.
+// A name is one word in one pool of one group. At most one claim may hold it.
 type name struct{ group, pool, text string }
 
 func (n name) key() string { return n.group + "/" + n.pool + "/" + n.text }
 
-// A field is a part of Names that is accepted or refused whole.
+// A field is one field of Names. All of its names are accepted, or none.
 type field struct {
 	conflict string // the condition's reason if it is refused
 	pool     string
@@ -132,7 +132,7 @@ func (r *registrar) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	}
 	err := r.client.Status().Update(ctx, claim)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		err = nil // the change that got in the way will bring the claim back
+		err = nil // the change that caused this will trigger another reconcile
 	}
 	return ctrl.Result{}, err
 }
@@ -157,7 +157,7 @@ func (r *registrar) conflicts(ctx context.Context, claim *NameClaim, f field) ([
 	return conflicts, nil
 }
 
-// mayFreeNames passes deletions, and the updates in which a claim may have let go of a name.
+// mayFreeNames passes deletions, and the updates in which a claim may have released a name.
 var mayFreeNames = predicate.Funcs{
 	CreateFunc: func(event.CreateEvent) bool { return false },
 	UpdateFunc: func(e event.UpdateEvent) bool {
@@ -165,9 +165,9 @@ var mayFreeNames = predicate.Funcs{
 	},
 }
 
-// rivals returns the claims that want one of this one's names; for an update it is called
-// with the old state too. The wanted names count, since a watch that has had to list again
-// may have missed the state in which they were held.
+// rivals returns the claims that want a name which this claim holds or wants. For an update it is
+// called with the old state too. The names that this claim only wants count as well, because a
+// relist may have skipped the state in which it held them.
 func (r *registrar) rivals(ctx context.Context, claim client.Object) []ctrl.Request {
 	var requests []ctrl.Request
 	for key := range sets.New(held(claim)...).Insert(wanted(claim)...) {

@@ -17,8 +17,8 @@ const (
 	publishedLabel = "examples.kubefan.io/published" // on the ConfigMaps that we make
 )
 
-// certificates keeps the certificate of a TLS Secret in a ConfigMap of the same name, for
-// those who may not read the key.
+// certificates copies the certificate of a TLS Secret to a ConfigMap of the same name, for readers
+// who may not see the private key.
 type certificates struct {
 	client client.Client
 }
@@ -38,7 +38,8 @@ func setUpCertificates(mgr ctrl.Manager) error {
 func (c *certificates) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	secret := &corev1.Secret{}
 	if err := c.client.Get(ctx, request.NamespacedName, secret); err != nil {
-		// Without OnlyWatched, NotFound means deleted. The garbage collector does the rest.
+		// This Get has no OnlyWatched, so NotFound means that the Secret was deleted. The garbage
+		// collector then deletes the ConfigMap, which the Secret owns.
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	// A Secret that leaves the filter is reconciled once more, which is the time to clean up.
@@ -50,7 +51,8 @@ func (c *certificates) Reconcile(ctx context.Context, request ctrl.Request) (ctr
 
 func (c *certificates) publish(ctx context.Context, secret *corev1.Secret) error {
 	public := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name}}
-	// Its Get finds a ConfigMap outside the filter too: ours with the label removed, or a stranger's.
+	// The Get in CreateOrUpdate also finds a ConfigMap that is outside the filter: ours with its
+	// label removed, or somebody else's.
 	_, err := ctrl.CreateOrUpdate(ctx, c.client, public, func() error {
 		if public.UID != "" && !metav1.IsControlledBy(public, secret) {
 			return fmt.Errorf("a ConfigMap named %s is in the way: delete it, or use another name for the Secret", public.Name)

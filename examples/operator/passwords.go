@@ -11,7 +11,7 @@ import (
 	"github.com/kubefan/kubefan/cache"
 )
 
-// generateLabel asks for a password, with the value passwordKey.
+// A Secret asks for a password with the label generateLabel=passwordKey.
 const (
 	generateLabel = "examples.kubefan.io/generate"
 	passwordKey   = "password"

@@ -18,7 +18,7 @@ type Cause int
 const (
 	// NotEstablished is a definition that kube-apiserver has yet to accept.
 	NotEstablished Cause = iota
-	// NameConflict is a new definition that asks for a name which another holds.
+	// NameConflict is a new definition that asks for a name which another definition has.
 	NameConflict
 	// NoServedVersion is a definition with every version turned off.
 	NoServedVersion
@@ -26,22 +26,24 @@ const (
 	Unavailable
 )
 
-// An Absence is a definition or an APIService of which nothing is served.
+// An Absence describes a CustomResourceDefinition or an APIService that exists, but of which
+// nothing is served.
 type Absence struct {
 	// Name is that of the definition or the APIService.
 	Name    string
 	Cause   Cause
 	Message string
 
-	gap *Gap // set if objects may be stored behind it
+	gap *Gap // set if objects may be stored although they cannot be read
 }
 
+// An absenceKey identifies a definition or an APIService.
 type absenceKey struct {
 	of   schema.GroupVersionResource // Definitions or APIServices
 	name string
 }
 
-// Absences returns what is registered and not served, in no order.
+// Absences returns the definitions and APIServices of which nothing is served, in no order.
 func (c *Catalog) Absences() []Absence {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -67,8 +69,8 @@ func (c *Catalog) served() []*Resource {
 	return slices.DeleteFunc(resources, func(r *Resource) bool { return c.lookup(r.GroupVersionResource) != r })
 }
 
-// IsRemote reports whether an APIService is known to send r to another server. A
-// resource that is Aggregated and not remote is one whose origin cannot be read.
+// IsRemote reports whether an APIService is known to send r to another server. A resource can be
+// Aggregated without being remote, when the catalog may not read where it comes from.
 func (c *Catalog) IsRemote(r *Resource) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -76,7 +78,7 @@ func (c *Catalog) IsRemote(r *Resource) bool {
 	return known && origin == Aggregated
 }
 
-// setAbsence forgets an absence if it is given nil.
+// setAbsence records why a definition or an APIService is not served. nil removes the record.
 func (c *Catalog) setAbsence(of schema.GroupVersionResource, name string, absence *Absence) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,8 +1,13 @@
 // Package catalog knows which resources a cluster serves right now.
 //
-// Custom resources follow the status of their definitions, event by event. The
-// rest come from discovery, which is read again when an APIService changes.
-// Without permission to watch definitions, custom resources count as aggregated.
+// It learns of custom resources by watching the status of their CustomResourceDefinitions, called
+// definitions here. All other resources come from discovery, which is read every minute and
+// whenever an APIService changes. Without permission to watch definitions, custom resources come
+// from discovery too, and count as aggregated.
+//
+// The catalog trails the cluster, so a resource that it lacks may have just been added. A caller
+// that concludes something from a resource's absence calls [Catalog.CatchUp] first, and checks
+// [Catalog.Gaps] for the places that the catalog cannot see into.
 package catalog
 
 import (
@@ -46,7 +51,8 @@ type Catalog struct {
 	absent     map[absenceKey]*Absence
 	changed    chan struct{}
 	progress   progress
-	// readsDefinitions is set by the first definition that is read.
+	// readsDefinitions is set once a definition has been received, which shows that the catalog is
+	// allowed to watch them.
 	readsDefinitions bool
 }
 
@@ -61,7 +67,7 @@ func New(config *rest.Config) (*Catalog, error) {
 
 // NewForClient is New with an HTTP client that has been made from config.
 func NewForClient(config *rest.Config, client *http.Client) (*Catalog, error) {
-	// The client serves watches too, so it seldom has a timeout.
+	// The client is used for watches too, so it seldom has a timeout. Discovery needs one.
 	timed := *client
 	timed.Timeout = cmp.Or(client.Timeout, DiscoveryTimeout)
 	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, &timed)
@@ -128,6 +134,7 @@ func (c *Catalog) Changed() <-chan struct{} {
 	return c.changed
 }
 
+// announce wakes those who wait on Changed. The caller holds the lock.
 func (c *Catalog) announce() {
 	close(c.changed)
 	c.changed = make(chan struct{})
@@ -146,7 +153,8 @@ func (c *Catalog) lookup(gvr schema.GroupVersionResource) *Resource {
 	if discovered != nil && discovered.Origin == BuiltIn {
 		return discovered
 	}
-	// An APIService that points elsewhere hides a definition of the same version.
+	// If an APIService sends this group and version to another server, a definition of the same
+	// group and version is not served.
 	if origin, ok := c.services[serviceName(gvr.GroupVersion())]; !ok || origin == Custom {
 		for _, r := range c.custom[gvr.GroupResource().String()] {
 			if r.GroupVersionResource == gvr {
@@ -187,7 +195,8 @@ func (c *Catalog) deleteDefinition(name cache.ObjectName) {
 	c.setVersion(Definitions, name.Name, "")
 }
 
-// setCustom changes both at once, so that a definition never has neither a resource nor a gap.
+// setCustom sets a definition's resources and its absence under one lock. Otherwise a reader could
+// find neither, and conclude that the definition has no objects.
 func (c *Catalog) setCustom(name string, resources []*Resource, absence *Absence) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -197,7 +206,8 @@ func (c *Catalog) setCustom(name string, resources []*Resource, absence *Absence
 		return
 	}
 	for _, old := range c.custom[name] {
-		// Discovery may have taken it for aggregated, and must not outlive it.
+		// Discovery may have recorded the same resource as aggregated. Drop that record too, or it
+		// would take the definition's place.
 		if c.lookup(old.GroupVersionResource) == old {
 			delete(c.discovered, old.GroupVersionResource)
 		}

@@ -37,8 +37,8 @@ type definition struct {
 
 var customVerbs = []string{"create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"}
 
-// customResources returns what kube-apiserver serves for a CRD. That follows the
-// status, since the spec may ask for names that another CRD holds.
+// customResources returns the resources that kube-apiserver serves for a CRD. It takes their names
+// from the status, since the spec may ask for names that another CRD has.
 func customResources(crd *unstructured.Unstructured) ([]*Resource, error) {
 	var d definition
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(crd.Object, &d); err != nil {

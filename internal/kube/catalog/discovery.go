@@ -18,14 +18,15 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/selector"
 )
 
-// DiscoveryTimeout is client-go's bound on one reading of discovery.
+// DiscoveryTimeout bounds one reading of discovery. It is the same as client-go's default.
 const DiscoveryTimeout = 32 * time.Second
 
 const (
 	discoveryInterval = time.Minute
-	discoveryPause    = 500 * time.Millisecond // at least, between two readings
-	// discoveryLag is how long after a change discovery is read once more. It hears
-	// of an APIService no sooner than the catalog does, and then has to fetch it.
+	discoveryPause    = 500 * time.Millisecond // the least time between two readings
+	// discoveryLag is how long after a change to an APIService discovery is read a second time. The
+	// first reading may be too early: kube-apiserver learns of the change no sooner than the
+	// catalog does, and then has to fetch the new server's resources.
 	discoveryLag = 2 * time.Second
 
 	// kube-apiserver puts this label on the APIServices that it registers:
@@ -61,6 +62,8 @@ func (c *Catalog) changeServices(change func()) {
 	c.rediscover.Raise()
 }
 
+// keepDiscovering reads discovery until ctx ends: periodically, after a change to an APIService,
+// and again after a failure.
 func (c *Catalog) keepDiscovering(ctx context.Context) {
 	start := sync.OnceFunc(func() { close(c.started) })
 	for next := discoveryInterval; ; {
@@ -86,6 +89,7 @@ func (c *Catalog) keepDiscovering(ctx context.Context) {
 	}
 }
 
+// discover reads discovery once, and replaces the resources that came from it.
 func (c *Catalog) discover(ctx context.Context) error {
 	_, lists, err := c.discovery.ServerGroupsAndResourcesWithContext(ctx)
 	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
@@ -116,8 +120,10 @@ func (c *Catalog) discover(ctx context.Context) error {
 		}
 	}
 	for gvr, old := range c.discovered {
-		// A server that is starting or failing lists less than it serves. If a
-		// built-in resource has really been retired, reading it will say so.
+		// A server that is starting or failing lists less than it serves. So keep a resource that
+		// is missing if its group failed, if its APIService still exists but was not listed, or if
+		// it is built in. If a built-in resource has really been removed, a request for it will say
+		// so.
 		gv, name := gvr.GroupVersion(), serviceName(gvr.GroupVersion())
 		_, unknown := failed[gv]
 		_, registered := c.services[name]
@@ -131,8 +137,9 @@ func (c *Catalog) discover(ctx context.Context) error {
 	return nil
 }
 
-// originOf asks the group's APIService. Where that cannot be read, only the
-// groups that this build knows count as built in.
+// originOf tells from its APIService who defines a group and version. If the APIService is unknown,
+// only the groups that are compiled into client-go, and those of definitions and APIServices
+// themselves, count as built in.
 func (c *Catalog) originOf(gv schema.GroupVersion) Origin {
 	if origin, ok := c.services[serviceName(gv)]; ok {
 		if origin == Custom && !c.readsDefinitions {
@@ -163,7 +170,7 @@ func discoveredResource(gv schema.GroupVersion, api metav1.APIResource, origin O
 	return r
 }
 
-// Fixed returns a catalog of built-in resources that never changes, and is not to be Run.
+// Fixed returns a catalog of built-in resources that never changes. Do not call its Run.
 func Fixed(resources map[schema.GroupVersion][]metav1.APIResource) *Catalog {
 	c := &Catalog{discovered: map[schema.GroupVersionResource]*Resource{}}
 	for gv, list := range resources {

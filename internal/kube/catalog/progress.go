@@ -14,16 +14,17 @@ import (
 	"k8s.io/client-go/metadata"
 )
 
-// progress is how far a catalog has read. Catalog.mu guards it.
+// progress records how much of the cluster's state a catalog has read. Catalog.mu guards it.
 type progress struct {
 	// versions has the resourceVersion of each definition and APIService that has been applied.
 	versions map[absenceKey]string
-	// described has the APIServices, by name, whose own server has listed the resources
-	// that the catalog has for them.
+	// described is true, by name, for each APIService whose server has answered discovery, so that
+	// the catalog knows its resources.
 	described map[string]bool
 }
 
-// setVersion forgets an object if it is given no resourceVersion.
+// setVersion records the resourceVersion at which a definition or an APIService was applied. An
+// empty one removes the record.
 func (c *Catalog) setVersion(of schema.GroupVersionResource, name, rv string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -62,7 +63,8 @@ func (c *Catalog) catchUpWith(ctx context.Context, client metadata.Interface, of
 		if err != nil {
 			return err
 		}
-		// What is deleted meanwhile never shows up, so the list is good only for a while.
+		// An object that is deleted after the list may never reach the catalog. So wait only
+		// briefly, and then list again.
 		err = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, 500*time.Millisecond, true, func(context.Context) (bool, error) {
 			return c.hasApplied(of, list.Items), nil
 		})
@@ -87,11 +89,12 @@ func (c *Catalog) hasApplied(of schema.GroupVersionResource, objects []metav1.Pa
 	return true
 }
 
-// A Gap is a place that may hold objects, and for which the catalog has no resource.
+// A Gap is a resource or a whole group in which objects may be stored, although the catalog has no
+// Resource through which to read them.
 type Gap struct {
-	// GroupResource has "*" for the resource if not even the names in the group are known.
+	// GroupResource has "*" as its resource if the group's resources are unknown.
 	schema.GroupResource
-	// Kind and ClusterScoped are known only of a definition.
+	// Kind and ClusterScoped are set only if the gap comes from a definition.
 	Kind          string
 	ClusterScoped bool
 	Reason        string

@@ -32,7 +32,7 @@ type Resource struct {
 	Verbs          []string
 	Schema         *selector.Schema
 
-	definition string // differs whenever the same objects might be served differently
+	definition string // changes whenever the same objects might be served differently
 }
 
 // Supports reports whether the resource has all of these verbs.

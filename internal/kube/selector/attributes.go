@@ -16,7 +16,7 @@ type slot int
 const (
 	nameSlot slot = -1 - iota
 	namespaceSlot
-	emptySlot // of a label that kube-apiserver accepts and never gives a value
+	emptySlot // for a field label that kube-apiserver accepts, but whose value is always empty
 )
 
 func (a *Attributes) field(s slot) string {

@@ -8,14 +8,14 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 )
 
-// maxCoverSteps bounds the search of Covers, which many filters on many keys could
-// make exponential.
+// maxCoverSteps bounds the search of Covers, which can take exponential time with many filters on
+// many keys. Past the bound, Covers reports false.
 const maxCoverSteps = 10_000
 
 // Covers reports whether every object that narrow selects is selected by one of wide.
 //
-// It is never wrong when it says yes. It takes each label and field to be free of the
-// others, so it misses what follows only from the meaning of a field.
+// It is never wrong when it says yes. It treats all labels and fields as independent, so it says no
+// where the answer depends on what a field means.
 func Covers(narrow Filter, wide ...Filter) bool {
 	if slices.ContainsFunc(wide, narrow.repeats) || narrow.Impossible() {
 		return true
@@ -32,7 +32,8 @@ func (f Filter) Impossible() bool {
 	})
 }
 
-// repeats reports whether f has each requirement of g, word for word.
+// repeats reports whether f has each requirement of g, written the same way. That is a quick way to
+// see that g covers f.
 func (f Filter) repeats(g Filter) bool {
 	for _, r := range g.fields {
 		if !slices.Contains(f.fields, r) {
@@ -47,15 +48,15 @@ func (f Filter) repeats(g Filter) bool {
 	return !g.nothing
 }
 
-// A coverSearch looks for an object that narrow selects and no wide filter does, by
-// giving the object one label or field after another.
+// A coverSearch looks for a counterexample: an object that narrow selects and no wide filter does.
+// It builds that object by trying values for one label or field after another.
 type coverSearch struct {
 	narrow Filter
 	steps  int
 }
 
-// covered is given the filters that admit the object so far, and the variables that
-// have no value yet.
+// covered reports whether there is no counterexample with the values chosen so far. wide has the
+// filters that those values satisfy, and open has the variables that have no value yet.
 func (s *coverSearch) covered(wide []Filter, open []variable) bool {
 	if s.steps++; len(wide) == 0 || s.steps > maxCoverSteps {
 		return false
@@ -79,7 +80,7 @@ func (s *coverSearch) covered(wide []Filter, open []variable) bool {
 	return true
 }
 
-// A variable is the key of a label, or a field.
+// A variable is something that a filter can test: a label, by its key, or a field.
 type variable struct {
 	key   string
 	field bool
@@ -120,7 +121,9 @@ func (f Filter) admits(v variable, value *string) bool {
 	return !slices.ContainsFunc(f.labels, func(r labels.Requirement) bool { return r.Key() == v.key && !r.Matches(set) })
 }
 
-// witnesses returns a value of v from each class of values that the filters can tell apart.
+// witnesses returns the values of v that are worth trying. Any other value satisfies the same
+// requirements of the filters as one of these does. They are each value that a filter names, one
+// that none names, an absent label, and the numbers around each bound of > or <.
 func witnesses(v variable, filters ...Filter) []*string {
 	var named []string
 	var bounds []int64
@@ -142,7 +145,8 @@ func witnesses(v variable, filters ...Filter) []*string {
 		}
 	}
 
-	// Zeros after the sign spell a number in a way that no filter names.
+	// unnamed inserts zeros after the first character until no filter names the text. For a signed
+	// number, that keeps its value.
 	unnamed := func(text string) *string {
 		for slices.Contains(named, text) {
 			text = text[:1] + "0" + text[1:]

@@ -15,9 +15,9 @@ import (
 // metadata, and other fields from object.
 type Matcher func(metadata metav1.Object, object runtime.Object) bool
 
-// Matcher returns the matcher of f for objects of the same Go type as example, or for
-// their metadata alone if that is nil. If it cannot tell some field's value as the
-// server would, it passes over that field and exact is false.
+// Matcher returns the matcher of f for objects of the same Go type as example, or for their
+// metadata alone if example is nil. If it cannot read some field as the server would, it skips the
+// requirements on that field, and exact is false.
 func (s *Schema) Matcher(f Filter, example runtime.Object) (matches Matcher, exact bool) {
 	var checks []Matcher
 	exact = true
@@ -47,7 +47,8 @@ func (s *Schema) Matcher(f Filter, example runtime.Object) (matches Matcher, exa
 	}, exact
 }
 
-// reader returns a function that gives the value of a field label, or nil.
+// reader returns a function that reads a field label's value from objects like example, or nil if
+// it cannot be read from them.
 func (s *Schema) reader(label string, example runtime.Object) func(metav1.Object, runtime.Object) string {
 	switch label {
 	case NameField:
@@ -74,6 +75,7 @@ func (s *Schema) reader(label string, example runtime.Object) func(metav1.Object
 	}
 }
 
+// inContent returns the field's value in the content of an unstructured object.
 func (f Field) inContent(value any) string {
 	for _, key := range f.JSON {
 		if list, _ := value.([]any); key == FirstInJSON && len(list) > 0 {
@@ -114,7 +116,8 @@ func (f Field) stepsIn(t reflect.Type) (steps [][]int, ok bool) {
 	case reflect.String:
 		return steps, true
 	case reflect.Bool, reflect.Int32, reflect.Int64:
-		// In a custom resource an absent value is "", which a plain Go value cannot tell from zero.
+		// In a custom resource an absent field has the value "". A Go bool or integer that is not a
+		// pointer cannot tell absent from false or 0.
 		return steps, optional || f.Type != Text
 	default:
 		return nil, false
@@ -132,6 +135,7 @@ func memberTagged(t reflect.Type, key string) (reflect.StructField, bool) {
 	return reflect.StructField{}, false
 }
 
+// inStruct returns the field's value in a typed object, by the steps that stepsIn found.
 func (f Field) inStruct(value reflect.Value, steps [][]int) string {
 	for _, step := range steps {
 		switch value = reflect.Indirect(value); {

@@ -43,8 +43,9 @@ func NewFilter(namespace string, label labels.Selector, field fields.Selector) F
 	return f
 }
 
-// selectsNothing finds fields.Nothing, which has no requirements: it is what is
-// left of a selector without its terms.
+// selectsNothing recognizes fields.Nothing. That has no requirements, so it would look like
+// fields.Everything. It is the only selector that is still not empty once every requirement has
+// been removed.
 func selectsNothing(field fields.Selector) bool {
 	rest, err := field.Transform(func(_, _ string) (string, string, error) { return "", "", nil })
 	return err != nil || !rest.Empty()
@@ -67,7 +68,8 @@ func (f Filter) WithoutFields(drop func(fields.Requirement) bool) Filter {
 	return f
 }
 
-// Beyond returns the requirements of f that an object may fail although wide selects it.
+// Beyond returns f without the requirements that wide already implies. The result is what remains
+// to be checked on an object that wide selects.
 func (f Filter) Beyond(wide Filter) Filter {
 	f.labels = slices.DeleteFunc(slices.Clone(f.labels), func(r labels.Requirement) bool {
 		return Covers(wide, Filter{labels: labels.Requirements{r}})
@@ -90,7 +92,8 @@ func (f Filter) Namespace() string {
 // Unrestricted reports whether f has no requirement.
 func (f Filter) Unrestricted() bool { return len(f.labels)+len(f.fields) == 0 && !f.nothing }
 
-// Admits reports whether f might select an object of this name.
+// Admits reports whether f might select an object with this namespace and name, whatever its labels
+// and other fields.
 func (f Filter) Admits(namespace, name string) bool {
 	return f.admits(variable{NamespaceField, true}, &namespace) && f.admits(variable{NameField, true}, &name)
 }

@@ -1,11 +1,17 @@
 // Package selector decides which objects a request is about.
 //
-// A Selector joins a namespace, a label selector and a field selector. It
-// matches an object's Attributes exactly as kube-apiserver does, and names the
-// index terms through which its matches can be found.
+// A [Selector] joins a namespace, a label selector and a field selector, for the gateway. It
+// matches an object's [Attributes] exactly as kube-apiserver does, and names the index terms
+// through which its matches can be found. It cannot be made for a field that the resource's
+// [Schema] lacks.
 //
-// A Filter is the same from a client's side. Covers compares filters, and a Matcher
-// applies one to decoded objects.
+// A [Filter] holds the same requirements for a client, and may name any field. [Covers] compares
+// filters, and a [Matcher] applies one to decoded objects. Neither is always sure: Covers may say
+// no when the answer is yes, and a Matcher skips the fields that it cannot read, so its caller must
+// check whether it is exact.
+//
+// A field label, as in Kubernetes, is the name of a field in a field selector, such as
+// spec.nodeName. It has nothing to do with an object's labels.
 package selector
 
 import (
@@ -19,8 +25,8 @@ import (
 // A Selector is an immutable filter over the objects of one resource.
 type Selector struct {
 	scope     string // the namespace of the request, or ""
-	namespace string // scope, or else the namespace that a field pins
-	name      string // the name that a field pins, or ""
+	namespace string // scope, or else the namespace that the field selector requires
+	name      string // the name that the field selector requires, or ""
 	labels    labels.Requirements
 	fields    []fieldRequirement
 }
@@ -32,7 +38,7 @@ type fieldRequirement struct {
 	slot  slot
 	value string
 	equal bool
-	index string // the key of the term that serves it, or ""
+	index string // the key of the index term that finds its matches, or ""
 }
 
 // New returns the selector of a request in namespace, or across namespaces if
@@ -109,8 +115,9 @@ func (s *Selector) Cost() int {
 	return cost
 }
 
-// Indexes returns the ways in which an index can serve s. Each is a set of
-// terms of which every match carries exactly one. There may be none.
+// Indexes returns the ways in which an index can find the matches of s. Each is a set of terms, and
+// every match has exactly one term of that set, so looking up all the terms of any one set finds
+// each match once. There may be no way.
 func (s *Selector) Indexes() [][]Term {
 	var indexes [][]Term
 	for _, r := range s.fields {

@@ -16,15 +16,16 @@ import (
 )
 
 const (
-	// maxCompared is the size up to which listing an informer's metadata is better than
-	// waiting for a probe.
+	// maxCompared is the number of objects up to which catchUp lists an informer's metadata and
+	// compares it. For more objects, waiting for a probe is cheaper.
 	maxCompared = 500
 	// maxRequests bounds the requests that one caller has in flight.
 	maxRequests = 8
 )
 
-// CatchUp returns once the selection's handlers have been told of the state at some moment
-// after the call began. With several terms, a deletion that is being confirmed may follow.
+// CatchUp returns once the selection's handlers have processed the state that the server had at
+// some moment after the call began. If the selection has several terms, a deletion may still be
+// pending, and is then reported later.
 func (s *Selection) CatchUp(ctx context.Context) error {
 	for {
 		sources := map[*informer]bool{}
@@ -52,7 +53,9 @@ func (s *Selection) CatchUp(ctx context.Context) error {
 		moved := len(s.subscriptions) == 0 && len(sources) > 0 || slices.ContainsFunc(s.subscriptions, func(sub *subscription) bool { return !sources[sub.source] })
 		s.kind.mu.RUnlock()
 		switch {
-		case moved || errors.Is(err, ErrStopped) && !s.IsStopped(): // what was caught up with is not what feeds it
+		case moved || errors.Is(err, ErrStopped) && !s.IsStopped():
+			// A subscription has moved to another informer meanwhile, which may be behind. Start
+			// again.
 		case err != nil:
 			return err
 		default:
@@ -61,10 +64,16 @@ func (s *Selection) CatchUp(ctx context.Context) error {
 	}
 }
 
-// known is the revision up to which the informer's objects, if not its events, are complete.
+// completeUpTo returns the revision up to which the informer's objects are known to be current.
+// Unlike progress, it does not promise that every event up to there has been delivered.
 func (i *informer) completeUpTo() revision { return max(i.progress, i.comparedAt) }
 
-// catchUp returns once the informer holds the state at some moment after the call began.
+// catchUp returns once the informer holds the state that the server had at some moment after the
+// call began. The unknown writes from before the call are then known.
+//
+// A small informer lists its objects' metadata, and waits until it has the same objects or has
+// passed the list's revision. A large one learns the server's revision and waits for a probe to
+// reach it. If the probe fails, it does as a small one does.
 func (i *informer) catchUp(ctx context.Context) error {
 	k := i.kind
 	k.mu.RLock()
@@ -94,7 +103,8 @@ func (i *informer) catchUp(ctx context.Context) error {
 	}
 
 	if large {
-		// With a namespace as well as a name, the server reads one key rather than all.
+		// List a name that need not exist, only to learn the current revision. With a namespace as
+		// well as a name, the server reads one key rather than all.
 		key := types.NamespacedName{Name: "kubefan-barrier"}
 		if i.resource.namespaced {
 			key.Namespace = cmp.Or(i.term.namespace, metav1.NamespaceDefault)
@@ -130,6 +140,7 @@ func (i *informer) catchUp(ctx context.Context) error {
 	return err
 }
 
+// equals reports whether the informer has exactly the listed objects, at the same resourceVersions.
 func (i *informer) equals(list *metav1.PartialObjectMetadataList) bool {
 	if i.objects.count("") != len(list.Items) {
 		return false

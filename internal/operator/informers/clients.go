@@ -19,8 +19,8 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/selector"
 )
 
-// clients are a pool's ways to the server. As in controller-runtime, each informer has a
-// client of its own, and so its own rate limit.
+// clients makes the API clients of a pool. They share one HTTP client. As in controller-runtime,
+// each informer has an API client of its own, and so its own rate limit.
 type clients struct {
 	config    *rest.Config
 	http      *http.Client
@@ -92,6 +92,7 @@ func (e endpoint) watch(ctx context.Context, filter selector.Filter, options met
 	return client.Watch(ctx, options)
 }
 
+// narrowed turns a filter into the client of its namespace, and options with its selectors.
 func (e endpoint) narrowed(filter selector.Filter, options metav1.ListOptions) (follow.Client[runtime.Object], metav1.ListOptions) {
 	namespace, label, field := filter.Request(e.namespaced)
 	options.LabelSelector, options.FieldSelector = label.String(), field.String()
@@ -119,14 +120,14 @@ func (c typedClient) Watch(ctx context.Context, options metav1.ListOptions) (wat
 	return c.request(options).Watch(ctx)
 }
 
-// An unstructuredClient returns its lists as the other two clients do.
+// An unstructuredClient returns its lists as a runtime.Object, as the other two clients do.
 type unstructuredClient struct{ dynamic.ResourceInterface }
 
 func (c unstructuredClient) List(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	return c.ResourceInterface.List(ctx, options)
 }
 
-// A metadataClient gives objects their own kind, where the server says PartialObjectMetadata.
+// A metadataClient sets each object's real kind, where the server says PartialObjectMetadata.
 type metadataClient struct {
 	client metadata.ResourceInterface
 	gvk    schema.GroupVersionKind
@@ -156,8 +157,8 @@ func (c metadataClient) Watch(ctx context.Context, options metav1.ListOptions) (
 	})}, nil
 }
 
-// drainOnStop frees the goroutine of a watch.Filter, which would wait for ever to hand
-// over its last event.
+// drainOnStop empties a watch when it is stopped. Otherwise the goroutine of watch.Filter could
+// block for ever, sending an event that nobody receives.
 type drainOnStop struct{ watch.Interface }
 
 func (w drainOnStop) Stop() {

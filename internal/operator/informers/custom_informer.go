@@ -9,8 +9,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// runCustom takes the changes from an informer of the user's making, which applies the
-// transform itself and passes on no bookmarks.
+// runCustom fills the informer from a client-go informer made by Options.NewInformer, until ctx
+// ends. That informer applies the transform itself, and does not pass bookmarks on.
 func (s *stream) runCustom(ctx context.Context, example Object) {
 	i := s.informer
 	custom := i.kind.pool.options.NewInformer(s.listerWatcher(), example, i.term.Policy.Resync,
@@ -50,12 +50,14 @@ func (s *stream) runCustom(ctx context.Context, example Object) {
 	case <-registration.HasSyncedChecker().Done():
 		i.update(func() {
 			i.advanceTo(revision(s.listedAt.Load()))
-			i.listed, i.watching = true, i.watching || i.err == nil // it need not use our watch at all
+			// A custom informer need not use our ListerWatcher, so we may never see it watch.
+			i.listed, i.watching = true, i.watching || i.err == nil
 		})
 	}
 }
 
-// failCustom keeps the first list, since a custom informer does not say when it has another.
+// failCustom records a failure but leaves the informer marked as listed. A custom informer does not
+// tell us when it has listed again, so nothing would ever set that mark back.
 func (s *stream) failCustom(ctx context.Context, reflector *cache.Reflector, err error) {
 	i := s.informer
 	var listed bool

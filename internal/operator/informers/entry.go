@@ -27,16 +27,17 @@ func (r revision) String() string { return strconv.FormatUint(uint64(r), 10) }
 
 // An entry is one state of an object. It never changes.
 type entry struct {
-	// object is what the transform made of it, or nil if that failed.
+	// object is the result of the transform, or nil if the transform failed.
 	object Object
-	// metadata has its true identity, labels and ownership. It is object itself, unless
-	// the transform changed one of those.
+	// metadata has the object's identity, labels and ownership as the server sent them. It is the
+	// same value as object, unless the transform changed one of those.
 	metadata Object
 	revision revision
 }
 
-// newEntry takes over a decoded object. transform may be nil. If it fails, there is both an
-// error and an entry with no object, since the garbage collector must hear of every change.
+// newEntry makes an entry of a decoded object, which the caller must not use afterwards. transform
+// may be nil. If the transform fails, newEntry returns both the error and an entry that has only
+// metadata, since the garbage collector must still learn of the change.
 func newEntry(value any, form Form, transform cache.TransformFunc) (*entry, error) {
 	object, err := asObject(value)
 	if err != nil {
@@ -62,7 +63,7 @@ func newEntry(value any, form Form, transform cache.TransformFunc) (*entry, erro
 	return e, nil
 }
 
-// essentialsOf copies what sharing and garbage collection depend on.
+// essentialsOf copies the metadata that filtering in memory and garbage collection depend on.
 func essentialsOf(object Object, labels map[string]string) *metav1.PartialObjectMetadata {
 	return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 		Namespace:         object.GetNamespace(),

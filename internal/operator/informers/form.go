@@ -26,9 +26,9 @@ const (
 	Unstructured
 	// Metadata objects are *metav1.PartialObjectMetadata.
 	Metadata
-	// Ownership objects are of any type. Their namespace, name, UID, resourceVersion, owner
-	// references, finalizers and deletion timestamp are true, whatever a transform does.
-	// The rest may be missing.
+	// Ownership is for the garbage collector. Its objects may be of any Go type. Their namespace,
+	// name, UID, resourceVersion, owner references, finalizers and deletion timestamp are as the
+	// server sent them, whatever a transform does. The rest may be missing.
 	Ownership
 )
 
@@ -44,7 +44,8 @@ func FormOf(object runtime.Object) Form {
 	}
 }
 
-// Serves reports whether objects in form f have all that those in another do.
+// Serves reports whether objects in form f can be given to a user who wants another form. Whole
+// objects serve Metadata and Ownership, and Metadata serves Ownership.
 func (f Form) Serves(other Form) bool { return f == other || f < other && other >= Metadata }
 
 func (f Form) String() string {
@@ -78,10 +79,11 @@ func asObject(value any) (Object, error) {
 	return object, nil
 }
 
-// canView reports whether an entry has what this form needs.
+// canConvert reports whether an entry can be given out in this form. One whose transform failed is
+// good only for Ownership.
 func (f Form) canConvert(e *entry) bool { return e != nil && (e.object != nil || f == Ownership) }
 
-// view returns an entry in this form, copying as little as it can.
+// convert returns an entry's object in this form, copying as little as it can.
 func (f Form) convert(e *entry, gvk schema.GroupVersionKind) Object {
 	switch {
 	case f == Ownership:
@@ -93,14 +95,15 @@ func (f Form) convert(e *entry, gvk schema.GroupVersionKind) Object {
 	}
 }
 
-// metadataOf shares the maps and slices of a typed object.
+// metadataOf returns an object's metadata. For a typed object, the result shares its maps and
+// slices.
 func metadataOf(object Object, gvk schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 	metadata := meta.AsPartialObjectMetadata(object)
 	metadata.SetGroupVersionKind(gvk)
 	return metadata
 }
 
-// copyOf returns a copy of object in this form, or nil if it lacks some of that.
+// copyOf returns a deep copy of object in this form, or nil if it cannot be converted exactly.
 func (f Form) copyOf(object Object, scheme *runtime.Scheme, gvk schema.GroupVersionKind) Object {
 	content, isUnstructured := object.(runtime.Unstructured)
 	switch {

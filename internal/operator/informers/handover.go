@@ -2,18 +2,22 @@ package informers
 
 import "context"
 
-// A handover moves a binding between two working informers with no change lost or repeated.
+// A handover moves a subscription between two working informers with no change lost or repeated.
 //
-// The new one's changes are put aside from its present revision on. Once the old one has
-// reached that, the two overlap: the binding leaves the old one, and goes on with the new
-// one's changes from just where it left.
+// The new informer may be ahead of the old one, and switching at once would skip the changes in
+// between. So the subscription stays with the old informer, and saves what the new one reports
+// meanwhile. Once the old one has reached the revision at which the saving began, the subscription
+// switches, and replays the saved changes that it has not had.
 type handover struct {
 	to      *informer
-	overlap revision
-	changes []change
-	cancel  func()
+	overlap revision // the progress of to when the handover began
+	changes []change // what to has reported since
+	cancel  func()   // stops the goroutine that waits for the old informer
 }
 
+// beginHandover starts a handover, or switches at once if the old informer is not behind the new
+// one. If the old one cannot be brought up to date, the subscription gives up on the changes in
+// between and attaches to the new one.
 func (sub *subscription) beginHandover(to *informer) {
 	sub.cancelHandover()
 	k, from, overlap := to.kind, sub.source, to.progress
@@ -32,11 +36,11 @@ func (sub *subscription) beginHandover(to *informer) {
 		if err != nil && sub.handover == h {
 			sub.attach(to)
 		}
-		k.plan() // ends at one moment all the handovers that can end
+		k.plan() // finishes this handover, and all others that are ready, in one step
 	})
 }
 
-// switchTo ends a handover. missed has the new source's changes since it began.
+// switchTo finishes a handover. missed has the new source's changes since the handover began.
 func (sub *subscription) switchTo(to *informer, missed []change) {
 	receivedUpTo := max(sub.receivedUpTo, sub.source.progress)
 	sub.setSource(to)
@@ -45,7 +49,8 @@ func (sub *subscription) switchTo(to *informer, missed []change) {
 		sub.receive(c)
 	}
 	sub.adoptEntries()
-	// A relist of the new source says nothing of an object that only the old one saw.
+	// If the new source relisted meanwhile, it will never report the deletion of an object that
+	// only the old source saw.
 	sub.selection.namespacesToRecheck[sub.namespace] = struct{}{}
 }
 

@@ -12,13 +12,15 @@ import (
 // An IndexedValue selects the members that an index has under a value.
 type IndexedValue struct{ Index, Value string }
 
-// An index belongs to one selection, so that users of one informer cannot clash.
+// An index maps values to the members that have them. It belongs to a selection and not to an
+// informer, so that two users of one informer can use the same index name.
 type index struct {
 	extract cache.IndexFunc
 	members map[string]map[types.NamespacedName]*member
 }
 
-// AddIndexers indexes the members, now and as they change. It adds none if a name is taken.
+// AddIndexers indexes the members, now and as they change. If one of the names is taken, it fails
+// and adds none.
 func (s *Selection) AddIndexers(indexers cache.Indexers) error {
 	s.kind.mu.Lock()
 	defer s.kind.mu.Unlock()
@@ -50,7 +52,7 @@ func (x *index) valuesOf(m *member) []string {
 
 func (x *index) has(m *member, value string) bool { return slices.Contains(x.valuesOf(m), value) }
 
-// replace follows a member's change. old and m may each be nil.
+// replace updates the index when a member changes from old to m. Either may be nil.
 func (x *index) replace(key types.NamespacedName, old, m *member) {
 	for _, value := range x.valuesOf(old) {
 		if delete(x.members[value], key); len(x.members[value]) == 0 {

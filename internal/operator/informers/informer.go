@@ -9,47 +9,51 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// An informer holds the objects of one demand, as one list and watch reports them.
-// Its kind's lock guards its changing fields.
+// An informer holds the objects of one sharedTerm, as one list and watch reports them. Unlike
+// client-go's SharedIndexInformer, it knows the revision up to which it is complete. The kind's
+// lock guards the fields that change.
 type informer struct {
 	kind     *kind
 	term     *sharedTerm
 	resource *resource
-	// objectsAt serves the demand's form, and metadataAt only metadata.
+	// objectsAt lists and watches in the term's form. metadataAt asks only for metadata, for the
+	// requests that need no more than names and revisions.
 	objectsAt, metadataAt endpoint
 	cancel                func()
 
-	subscriptions subscriptionSet // those that it feeds, or is being handed
+	subscriptions subscriptionSet // those that it serves, and those being handed over to it
 
-	// Invariant: objects reflects every change up to progress, and heard <= progress.
-	// A probe can raise progress; only the informer's own stream raises heard.
+	// Invariant: objects reflects every change up to progress, and streamed <= progress. Only the
+	// informer's own list and watch raise streamed. A probe can raise progress too.
 	objects            table[entry]
 	streamed, progress revision
-	// verified is a revision at which a list was found equal to objects. The stream
-	// may still bring objects that came and went before it.
+	// comparedAt is a revision at which a list from the server was found equal to objects. That
+	// says nothing of the history: the watch may still bring an object that was created and deleted
+	// before that revision.
 	comparedAt revision
 
-	overlay       table[overlayEntry] // written states that the stream has not reached
-	unknownWrites table[unknownWrite] // writes whose outcome is not known
+	overlay       table[overlayEntry] // results of writes that the watch has yet to deliver
+	unknownWrites table[unknownWrite] // writes whose result a reader has to ask the server for
 
-	listed, watching bool // since the last failure
+	listed, watching bool // whether each has succeeded since the last failure
 	synced, stopped  bool
 	err              error  // the last failure, until it lists and watches again
-	failures         int    // since it last did
-	watchErr         error  // of the last attempt to watch, which a reflector may retry without failing
+	failures         int    // how many since it last listed and watched
+	watchErr         error  // of the last attempt to watch, which a reflector may retry silently
 	relist           func() // abandons the current list and watch
 }
 
-// A change is what an informer tells its bindings. old and new may each be nil.
+// A change is what an informer tells its subscriptions about one object. old is nil if the object
+// is new to the informer, and new is nil if the informer no longer has it.
 type change struct {
 	key      types.NamespacedName
 	old, new *entry
 	// last is a deleted object's final state, if the server sent it.
 	last     *entry
 	revision revision
-	initial  bool
-	// rewound says to believe the change although its revision is not the newest: the
-	// server has gone back in time, or does not number its revisions.
+	initial  bool // it comes from a first list, as in client-go's isInInitialList
+	// rewound says to accept the change even if a higher revision has been seen. Either the server
+	// has gone back in time, as after a restore of etcd, or its revisions are not numbers.
 	rewound bool
 }
 
@@ -84,7 +88,9 @@ func (i *informer) stop() {
 	i.cancel()
 }
 
-// refusal returns the informer's failure if waiting will not mend it.
+// refusal returns the informer's error if retrying alone will not mend it, with advice on what to
+// do: the request is forbidden or invalid, or the informer could not be started. The informer keeps
+// retrying a refused request, in case the grant arrives.
 func (i *informer) refusal() error {
 	switch {
 	case i.err == nil:
@@ -104,16 +110,19 @@ func (i *informer) refusal() error {
 	}
 }
 
-// usable reports whether the informer can answer reads. One that has lost its connection can.
+// usable reports whether the informer can answer reads. One that has only lost its connection still
+// can, from the objects that it has.
 func (i *informer) usable() bool { return i.synced && i.refusal() == nil }
 
-// failing reports whether narrower demands would do better with informers of their own.
+// failing reports whether narrower terms would do better with informers of their own. NotFound does
+// not count, since their informers would meet it too.
 func (i *informer) failing() bool {
-	const maxFailures = 5 // of one that has worked
+	const maxFailures = 5 // in a row, for an informer that is still usable
 	return i.err != nil && !apierrors.IsNotFound(i.err) && (!i.usable() || i.failures >= maxFailures)
 }
 
-// update applies something that the stream said, under the lock.
+// update calls apply under the kind's lock, unless the informer has stopped. If the informer has
+// then both listed and started to watch, update marks it healthy and plans again.
 func (i *informer) update(apply func()) {
 	i.kind.mu.Lock()
 	defer i.kind.mu.Unlock()
@@ -122,7 +131,8 @@ func (i *informer) update(apply func()) {
 	}
 	apply()
 	if i.listed && i.watching && (!i.synced || i.err != nil) {
-		// Objects may have been taken for deleted while it could not speak for them.
+		// While the informer was refused, removals were decided without it. A selection may
+		// therefore have dropped an object that this informer has had all along.
 		for _, sub := range i.subscriptions.all() {
 			if sub.source == i && i.refusal() != nil {
 				sub.replaySource()
@@ -134,6 +144,7 @@ func (i *informer) update(apply func()) {
 	i.kind.wakeWaiters()
 }
 
+// fail records that a list or a watch has failed.
 func (i *informer) fail(err error) {
 	i.update(func() {
 		i.err, i.listed, i.watching = err, false, false
@@ -145,13 +156,15 @@ func (i *informer) fail(err error) {
 	})
 }
 
-// hear notes that the stream has delivered every change up to r.
+// advanceTo notes that the list and watch have delivered every change up to r.
 func (i *informer) advanceTo(r revision) {
 	i.streamed = max(i.streamed, r)
 	i.progress = max(i.progress, r)
 }
 
-// replace applies a list.
+// replace stores the result of a list, and tells the subscriptions how it differs from what the
+// informer had. A list that is older than what the watch has delivered means that the server has
+// gone back in time, so every revision remembered so far is forgotten.
 func (i *informer) replace(entries []*entry, at revision) {
 	rewound := at < i.streamed
 	if rewound {
@@ -165,7 +178,7 @@ func (i *informer) replace(entries []*entry, at revision) {
 	i.advanceTo(at)
 	i.listed = true
 
-	// The store is complete before any binding hears of it, since they look into it.
+	// Fill the store before telling any subscription, since they look into it.
 	previous := i.objects
 	i.objects = table[entry]{}
 	var changes []change
@@ -190,7 +203,7 @@ func (i *informer) replace(entries []*entry, at revision) {
 	i.forgetWrites()
 }
 
-// apply applies one event.
+// apply stores one watch event and tells the subscriptions.
 func (i *informer) apply(c change) {
 	if c.old = i.objects.get(c.key); c.new != nil {
 		i.objects.set(c.key, c.new)
@@ -198,6 +211,8 @@ func (i *informer) apply(c change) {
 		i.objects.delete(c.key)
 	}
 	if c.revision <= i.comparedAt {
+		// Readers have been promised the state at comparedAt, which is newer than this event. Keep
+		// showing them that state.
 		i.setOverlay(c.key, c.old, i.comparedAt)
 	}
 	if o := i.overlay.get(c.key); o != nil && o.revision <= c.revision {
@@ -206,6 +221,8 @@ func (i *informer) apply(c change) {
 	i.dispatch(c)
 }
 
+// dispatch passes a change to the subscriptions of its namespace and to those that span namespaces.
+// For one that is still being handed over to this informer, it saves the change.
 func (i *informer) dispatch(c change) {
 	c.rewound = c.rewound || c.revision == 0
 	tell := func(namespace string) {
@@ -222,7 +239,7 @@ func (i *informer) dispatch(c change) {
 	}
 }
 
-// await is kind.await for as long as the informer can make progress.
+// await is kind.await, but fails as soon as the informer is stopped or refused.
 func (i *informer) await(ctx context.Context, done func() bool) error {
 	return i.kind.await(ctx, func() (bool, error) {
 		if i.stopped {

@@ -13,9 +13,9 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
-// A kind holds the informers and selections of one version of one kind. One lock guards
-// them all, so that an event reaches every selection at once. Index functions are the only
-// users' code that runs under it.
+// A kind holds the informers and selections of one version of one kind. One lock guards them all,
+// so that an event reaches every selection at the same moment. The only code of a user that runs
+// under that lock is an index function.
 type kind struct {
 	pool *Pool
 	gvk  schema.GroupVersionKind
@@ -23,18 +23,18 @@ type kind struct {
 	// resource is nil while the kind is not served. It is set under mu.
 	resource atomic.Pointer[resource]
 
-	relocate      wakeup.Signal // the resource or its fields may be other than is known
-	checkRemovals wakeup.Signal // a departure may need confirming, or be decided
+	relocate      wakeup.Signal // wakes followDefinition
+	checkRemovals wakeup.Signal // wakes settleRemovalsLoop
 
-	mu           sync.RWMutex // guards the fields below
-	schema       *selector.Schema
+	mu           sync.RWMutex     // guards the fields below
+	schema       *selector.Schema // the fields by which the kind can be filtered in memory
 	selections   map[*Selection]struct{}
 	sharedTerms  []*sharedTerm
-	removalCount int           // in all selections
-	lastWrite    writeNumber   // of the latest write
-	changed      chan struct{} // closed at the next change; nil while nobody waits
-	resyncing    map[time.Duration]struct{}
-	stops        []func()
+	removalCount int                        // the number of pending removals in all selections
+	lastWrite    writeNumber                // the number of the latest write
+	changed      chan struct{}              // closed at the next change; nil while nobody waits
+	resyncing    map[time.Duration]struct{} // the periods for which a resync goroutine runs
+	stops        []func()                   // one for each goroutine of the kind
 }
 
 func newKind(pool *Pool, gvk schema.GroupVersionKind, r *resource) *kind {
@@ -52,6 +52,7 @@ func newKind(pool *Pool, gvk schema.GroupVersionKind, r *resource) *kind {
 	return k
 }
 
+// spawn runs f in a goroutine until the kind's last selection stops.
 func (k *kind) spawn(f func(context.Context)) { k.stops = append(k.stops, k.pool.runner.spawn(f)) }
 
 func (k *kind) stop() {
@@ -60,7 +61,8 @@ func (k *kind) stop() {
 	}
 }
 
-// announce wakes all that wait for a change.
+// wakeWaiters wakes the callers of await, and has the pending removals looked at again. The caller
+// holds the lock.
 func (k *kind) wakeWaiters() {
 	if k.changed != nil {
 		close(k.changed)
@@ -71,7 +73,8 @@ func (k *kind) wakeWaiters() {
 	}
 }
 
-// await calls done, under the lock, at each change until it is true or fails.
+// await calls done now and after each change to the kind, until it returns true or an error. The
+// lock is held during each call.
 func (k *kind) await(ctx context.Context, done func() (bool, error)) error {
 	for {
 		k.mu.Lock()
@@ -96,14 +99,15 @@ func (k *kind) await(ctx context.Context, done func() (bool, error)) error {
 	}
 }
 
-// resyncEvery starts the resync of the objects whose policy has this period.
+// resyncEvery starts a goroutine that resyncs the objects whose policy has this period, unless one
+// is running already.
 func (k *kind) resyncEvery(period time.Duration) {
 	if _, ok := k.resyncing[period]; ok || period <= 0 {
 		return
 	}
 	k.resyncing[period] = struct{}{}
 	k.spawn(func(ctx context.Context) {
-		// Within a tenth of the period, so that kinds do not resync together.
+		// Vary the period by a tenth either way, so that kinds do not all resync together.
 		for sleep(ctx, wait.Jitter(max(period, minResync)/10*9, 2.0/9)) {
 			k.mu.RLock()
 			for s := range k.selections {
@@ -114,7 +118,7 @@ func (k *kind) resyncEvery(period time.Duration) {
 	})
 }
 
-// sleep reports whether ctx lasted for all of d.
+// sleep waits for d. It reports false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
@@ -124,8 +128,9 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// retryDelay is short while a failure is young, since a grant or a definition often
-// arrives a moment after the program that needs it.
+// retryDelay returns how long to wait before trying again. It starts short and grows with the age
+// of the failure, since an RBAC grant or a CustomResourceDefinition often arrives a moment after
+// the program that needs it.
 func retryDelay(failingSince time.Time) time.Duration {
 	const shortest, longest = 100 * time.Millisecond, 10 * time.Second
 	return wait.Jitter(min(max(shortest, time.Since(failingSince)/2), longest), 0.2)

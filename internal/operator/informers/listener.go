@@ -12,17 +12,18 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
-// minResync is client-go's.
+// minResync is the shortest resync period, as in client-go.
 const minResync = time.Second
 
-// A notification is one call of a handler, or a mark in its queue.
+// A notification is an item in a handler's queue. Most call the handler. Some only close a channel,
+// to signal that the handler has processed all that came before.
 type notification func(cache.ResourceEventHandler)
 
 // A listener calls one handler, from a goroutine of its own.
 type listener struct {
 	checker
 	selection *Selection
-	resync    *time.Duration // nil for that of each object's policy
+	resync    *time.Duration // nil means the period of each object's policy
 	queued    wakeup.Signal
 	cancel    func()
 	stopped   chan struct{}
@@ -46,7 +47,7 @@ func (s *Selection) AddEventHandlerWithOptions(handler cache.ResourceEventHandle
 	return s.listen(handler, options.ResyncPeriod, func(context.Context) {})
 }
 
-// Follow calls f once the selection has synced, and again after each run of changes.
+// Follow calls f once the selection has synced, and again after each batch of changes.
 func (s *Selection) Follow(f func(context.Context)) error {
 	_, err := s.listen(cache.ResourceEventHandlerFuncs{}, new(time.Duration(0)), f)
 	return err
@@ -97,7 +98,8 @@ func (s *Selection) notify(n notification) {
 	}
 }
 
-// resync repeats the members whose policy has this period, to the handlers that go by it.
+// resync sends the members whose policy has this period again, to the handlers that have set no
+// period of their own.
 func (s *Selection) resync(period time.Duration) {
 	for _, l := range s.listeners {
 		if l.resync == nil {
@@ -106,7 +108,7 @@ func (s *Selection) resync(period time.Duration) {
 	}
 }
 
-// drain returns once each handler has been told all that is in its queue now.
+// drain returns once each handler has processed all that is in its queue now.
 func (s *Selection) drain(ctx context.Context) error {
 	s.kind.mu.RLock()
 	listeners := slices.Clone(s.listeners)
@@ -139,7 +141,8 @@ func (l *listener) stop() {
 	close(l.stopped)
 }
 
-// repeat is called under the kind's lock.
+// repeat queues an update with no change for each member that picks accepts. The caller holds the
+// kind's lock.
 func (l *listener) repeat(picks func(*member) bool) {
 	for _, m := range l.selection.members.in("") {
 		if picks(m) {

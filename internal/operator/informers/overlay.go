@@ -2,20 +2,23 @@ package informers
 
 import "k8s.io/apimachinery/pkg/types"
 
-// An assumption is an object's state at a revision that its informer has yet to reach.
-// Readers see it. Handlers do not: they hear of the change from the stream, in its turn.
+// An overlayEntry is an object's state at a revision that its informer has yet to reach, such as
+// the result of a write. Readers see it in place of the informer's own state. Handlers do not: they
+// get the change from the watch, in order with the others.
 type overlayEntry struct {
-	entry    *entry // nil if the informer does not select it then
+	entry    *entry // nil if the object is deleted, or outside the informer's filter
 	revision revision
 }
 
+// setOverlay records an object's state at a revision, unless a state as new is already known.
 func (i *informer) setOverlay(key types.NamespacedName, e *entry, at revision) {
 	if o := i.overlay.get(key); at > i.progress && (o == nil || at > o.revision) {
 		i.overlay.set(key, &overlayEntry{e, at})
 	}
 }
 
-// assumed returns what is known of an object beyond the stream, or nil.
+// overlayFor returns an object's overlay entry, or nil if it has none that is ahead of the
+// informer.
 func (i *informer) overlayFor(key types.NamespacedName) *overlayEntry {
 	if o := i.overlay.get(key); o != nil && o.revision > i.progress {
 		return o
@@ -23,6 +26,7 @@ func (i *informer) overlayFor(key types.NamespacedName) *overlayEntry {
 	return nil
 }
 
+// trimOverlay drops the overlay entries up to a revision.
 func (i *informer) trimOverlay(upTo revision) {
 	for key, o := range i.overlay.in("") {
 		if o.revision <= upTo {

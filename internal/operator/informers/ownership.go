@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// An ownership is what an informer of the Ownership form keeps of an object. A garbage
-// collector holds one for every object of a cluster, and it is half the size of ObjectMeta.
+// An ownership is what an informer of the Ownership form keeps of an object. The garbage collector
+// holds one for every object in a cluster, so size matters: this is half the size of an ObjectMeta.
 type ownership struct {
-	Object // noMetadata, which answers for the fields that are not kept
+	Object // always noMetadata, whose getters answer for the fields that are not kept
 
 	namespace, name, resourceVersion string
 	uid                              types.UID
@@ -23,7 +23,8 @@ type ownership struct {
 
 var noMetadata = &metav1.PartialObjectMetadata{}
 
-// newOwnership has siblings share the strings that they have in common.
+// newOwnership interns the namespace and the owner references, so that objects with the same owner
+// share those strings.
 func newOwnership(object Object) *ownership {
 	owners := slices.Clone(object.GetOwnerReferences())
 	for i := range owners {

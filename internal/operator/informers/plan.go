@@ -8,18 +8,20 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/selector"
 )
 
-// A demand is a term in a form, shared by all the bindings that want just that.
+// A sharedTerm is a term in one form. All the subscriptions that ask for the same objects, in the
+// same form and with the same policy, point to one sharedTerm. It has an informer of its own only
+// while no wider term's informer can serve it.
 type sharedTerm struct {
 	Term
 	form      Form
 	namespace string // the one that Filter names, or ""
 
-	subscribers int
-	wider       []*sharedTerm // those whose informers could serve this one
+	subscribers int           // how many subscriptions point to it
+	wider       []*sharedTerm // the terms whose informers could serve this one
 	informer    *informer     // nil unless one is running
 }
 
-// demandFor returns the demand that means the same as a term, adding it if need be.
+// sharedTermFor returns the sharedTerm that is equivalent to a term, and adds one if there is none.
 func (k *kind) sharedTermFor(term Term, form Form) *sharedTerm {
 	added := &sharedTerm{Term: term, form: form, namespace: term.Filter.Namespace()}
 	added.wider = k.widerThan(added)
@@ -49,7 +51,9 @@ func (k *kind) widerThan(narrow *sharedTerm) []*sharedTerm {
 	return wider
 }
 
-// serves reports whether wide's informer holds all of narrow's objects, and can tell which they are.
+// serves reports whether an informer of wide could serve narrow. It must have all of narrow's
+// objects, in a form and under a policy that suit narrow, and must keep enough of each object to
+// apply the rest of narrow's filter in memory.
 func (k *kind) serves(wide, narrow *sharedTerm) bool {
 	if wide.namespace != "" && wide.namespace != narrow.namespace ||
 		!wide.form.Serves(narrow.form) ||
@@ -59,14 +63,18 @@ func (k *kind) serves(wide, narrow *sharedTerm) bool {
 	}
 	rest := narrow.Filter.Beyond(wide.Filter)
 	if wide.form == Ownership || k.pool.options.NewInformer != nil && wide.Policy.Transform != nil {
-		// Its entries lack their true labels, and in the second case their true owners.
+		// The Ownership form drops labels, and a custom informer applies the transform before we
+		// see the object. Neither kind of entry can be filtered any further. In the second case the
+		// owner references may have been changed too.
 		return rest.Unrestricted() && (narrow.form != Ownership || wide.form == Ownership)
 	}
 	_, exact := k.matcher(rest, wide.form, wide.Policy)
 	return exact
 }
 
-// matcher applies a filter to entries that are held in a form, under a policy.
+// matcher returns a function that applies a filter to the entries of an informer with this form and
+// policy. It also reports whether the result is exact: fields outside the metadata can be read only
+// from whole objects that no transform has changed.
 func (k *kind) matcher(filter selector.Filter, form Form, policy *Policy) (func(*entry) bool, bool) {
 	var example runtime.Object
 	if form < Metadata && policy.Transform == nil {
@@ -76,8 +84,8 @@ func (k *kind) matcher(filter selector.Filter, form Form, policy *Policy) (func(
 	return func(e *entry) bool { return e != nil && matches(e.metadata, e.object) }, exact
 }
 
-// widest returns the demand whose informer should serve d: one that somebody wants for
-// itself, that is not failing, and that no other such demand covers.
+// widest returns the term whose informer should serve t, which may be t itself. It picks the widest
+// among those that have subscribers of their own and whose informer is not failing.
 func (t *sharedTerm) widest() *sharedTerm {
 	widest := t
 	for _, w := range t.wider {
@@ -88,7 +96,7 @@ func (t *sharedTerm) widest() *sharedTerm {
 	return widest
 }
 
-// standIn returns an informer that can serve d at once, or nil.
+// usableInformer returns an informer that has synced and could serve t right now, or nil.
 func (t *sharedTerm) usableInformer() *informer {
 	for _, w := range append([]*sharedTerm{t}, t.wider...) {
 		if w.informer != nil && w.informer.usable() {
@@ -98,8 +106,9 @@ func (t *sharedTerm) usableInformer() *informer {
 	return nil
 }
 
-// plan starts the informers that are needed, steers each binding to its own, and stops
-// the rest. It follows every change to a selection's terms or an informer's health.
+// plan starts the informers that are needed, moves each subscription towards the one that should
+// serve it, and stops the informers that are left unused. It is called, under the lock, after every
+// change to a selection's terms or to an informer's health.
 func (k *kind) plan() {
 	targets := map[*informer]bool{}
 	for s := range k.selections {

@@ -20,7 +20,7 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
-// ErrStopped is returned by a selection that has been stopped, or whose pool has.
+// ErrStopped is returned by a selection that has been stopped, or whose pool has stopped.
 var ErrStopped = errors.New("the informer has been stopped")
 
 // Options configures a Pool. Only Config is required.
@@ -33,11 +33,12 @@ type Options struct {
 	Mapper meta.RESTMapper
 	// OnWatchError is told of each list or watch that fails. The default logs it.
 	OnWatchError cache.WatchErrorHandlerWithContext
-	// NewInformer makes the informers that feed the pool, in place of bare reflectors.
+	// NewInformer, if set, makes the client-go informers that list and watch for the pool. Without
+	// it the pool uses reflectors directly.
 	NewInformer func(cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers) cache.SharedIndexInformer
 }
 
-// A Provider shares its pool.
+// A Provider is a cache that lets others, such as the garbage collector, use its pool.
 type Provider interface{ InformerPool() *Pool }
 
 // A Pool holds the informers of one cluster. It is safe for concurrent use.
@@ -72,7 +73,7 @@ func New(options Options) (*Pool, error) {
 	return &Pool{options: options, clients: clients, runner: newRunner(), catalog: served, kinds: map[schema.GroupVersionKind]*kind{}}, nil
 }
 
-// Run runs the informers until ctx ends, and returns when they and their handlers have.
+// Run runs the informers until ctx ends. It returns once they and their handlers have stopped.
 func (p *Pool) Run(ctx context.Context) error { return p.runner.run(ctx) }
 
 // HasStarted reports whether Run has been called.
@@ -81,8 +82,8 @@ func (p *Pool) HasStarted() bool { return wakeup.Happened(p.runner.started) }
 // Started is closed once Run has been called.
 func (p *Pool) Started() <-chan struct{} { return p.runner.started }
 
-// Catalog returns the cluster's catalog. That watches every CustomResourceDefinition, so
-// it runs only from its first use.
+// Catalog returns the catalog of the resources that the cluster serves. A catalog watches every
+// CustomResourceDefinition, so the pool starts it only at the first call.
 func (p *Pool) Catalog() *catalog.Catalog {
 	if !p.catalogIsUsed.Swap(true) {
 		p.runner.spawn(p.catalog.Run)
@@ -90,18 +91,19 @@ func (p *Pool) Catalog() *catalog.Catalog {
 	return p.catalog
 }
 
-// A Want says what a selection is for.
+// A Want describes the selection that a user wants.
 type Want struct {
 	// User names the selection in the pool's status.
 	User string
 	Kind schema.GroupVersionKind
 	Form Form
-	// Terms may be nil, for a selection that has not synced until SetTerms is called.
+	// Terms may be nil if the user does not know them yet. The selection is then empty, and does
+	// not sync until SetTerms is called.
 	Terms *Terms
 }
 
-// Select returns a selection, which keeps its informers running until it is stopped.
-// A kind that is not served is empty until it is.
+// Select returns a selection, which keeps its informers running until it is stopped. It does not
+// wait for them to sync. If the kind is not served, the selection is empty until it is.
 func (p *Pool) Select(want Want) (*Selection, error) {
 	if _, err := want.Form.newObject(p.options.Scheme, want.Kind); err != nil {
 		return nil, err
@@ -126,7 +128,8 @@ func (p *Pool) Select(want Want) (*Selection, error) {
 	return s, nil
 }
 
-// Stop ends the selection and its handlers. It may be called more than once.
+// Stop ends the selection and its handlers, and stops the informers that no other selection needs.
+// It may be called more than once.
 func (s *Selection) Stop() {
 	k := s.kind
 	k.pool.mu.Lock()

@@ -13,14 +13,15 @@ import (
 )
 
 const (
-	// probeSeconds is the shortest watch that kube-apiserver sends a bookmark, which it
-	// does two seconds before the end.
+	// probeSeconds is the timeout of a probe. kube-apiserver sends a bookmark two seconds before a
+	// watch times out, so this is the shortest watch that gets one.
 	probeSeconds = 3
 	maxProbes    = 3
 )
 
-// reach returns once the informer has delivered every change up to target. It fails on a
-// server that sends no bookmarks.
+// waitForRevision returns once the informer has delivered every change up to target. A watch with
+// no events does not show how far it has come, so it sends probes while it waits. It fails if the
+// server sends no bookmarks, or if the informer is still behind after the time of maxProbes probes.
 func (i *informer) waitForRevision(ctx context.Context, target revision) error {
 	if target == 0 {
 		return errors.New("the server does not number its revisions")
@@ -44,9 +45,10 @@ func (i *informer) waitForRevision(ctx context.Context, target revision) error {
 	return nil
 }
 
-// probe opens a second, short watch from where the informer is. Its bookmark shows that
-// nothing happened after its last event, so an informer that has applied that event is
-// complete up to the bookmark.
+// probe opens a second, short watch with the informer's filter, from the informer's revision. A
+// bookmark on that watch shows that nothing matched between its last event and the bookmark. So
+// once the informer has applied that last event, its progress can be raised to the bookmark. proven
+// reports whether the informer has reached target.
 func (i *informer) probe(ctx context.Context, target revision) (proven bool, err error) {
 	i.kind.mu.RLock()
 	last := i.progress

@@ -10,8 +10,10 @@ import (
 
 const pruneInterval = time.Minute
 
-// keepTidy frees what is kept only until the informer has come further. Where no bookmark
-// takes it further, or a write's revision is unknown, it has to catch up for that.
+// pruneLoop frees, once every pruneInterval, the records that are needed only while the informer is
+// behind: overlay entries, unknown writes and the subscriptions' removedAt. Some would never go by
+// themselves, because no bookmark arrives or a write's revision is unknown. For those it makes the
+// informer catch up.
 func (i *informer) pruneLoop(ctx context.Context) {
 	var progress revision
 	for sleep(ctx, pruneInterval) {

@@ -18,8 +18,8 @@ import (
 // ErrNotSynced wraps the error of a context that ended before a selection could be read.
 var ErrNotSynced = errors.New("the informer has not synced")
 
-// Namespaced reports the kind's scope. It fails with a *meta.NoKindMatchError while the
-// kind is not served.
+// Namespaced reports whether the kind is namespaced. It fails with a *meta.NoKindMatchError while
+// the kind is not served.
 func (s *Selection) Namespaced() (bool, error) {
 	r := s.kind.resource.Load()
 	if r == nil {
@@ -28,7 +28,7 @@ func (s *Selection) Namespaced() (bool, error) {
 	return r.namespaced, nil
 }
 
-// Covers reports whether the selection has every object that one of the filters selects.
+// Covers reports whether the selection's terms match every object that any of the filters does.
 func (s *Selection) Covers(filters ...selector.Filter) bool {
 	s.kind.mu.RLock()
 	defer s.kind.mu.RUnlock()
@@ -45,8 +45,9 @@ func (s *Selection) Covers(filters ...selector.Filter) bool {
 	return true
 }
 
-// Get returns a member, or an Item with no Object. If stale, it does not ask the server
-// for the outcome of a write.
+// Get returns an object of the selection, or an Item with a nil Object if there is none. It waits
+// until the object's namespace has been listed. It may also have to ask the server for the outcome
+// of a write, unless stale is true.
 func (s *Selection) Get(ctx context.Context, key types.NamespacedName, stale bool) (Item, error) {
 	if err := s.lockForRead(ctx, key, stale); err != nil {
 		return Item{}, err
@@ -61,19 +62,19 @@ func (s *Selection) Get(ctx context.Context, key types.NamespacedName, stale boo
 // A Query narrows a List. Its zero value selects all members.
 type Query struct {
 	Namespace string
-	// Labels are those of the objects as they are held, after any transform.
+	// Labels is applied to the objects as they are stored, after any transform.
 	Labels  labels.Selector
 	Indexed []IndexedValue
 	// Fields has field requirements for which there is no index.
 	Fields selector.Filter
-	Limit  int
+	Limit  int  // 0 means no limit
 	Stale  bool // as for Get
 }
 
-// ErrUnknownField says that a query's fields cannot be told from the objects that are held.
+// ErrUnknownField says that a query names a field that cannot be read from the stored objects.
 var ErrUnknownField = errors.New("only the server can apply the field selector")
 
-// List returns the members that a query selects, in no order.
+// List returns the objects that a query selects, in no order. It waits as Get does.
 func (s *Selection) List(ctx context.Context, q Query) ([]Item, error) {
 	if err := s.lockForRead(ctx, types.NamespacedName{Namespace: q.Namespace}, q.Stale); err != nil {
 		return nil, err
@@ -117,7 +118,8 @@ func (s *Selection) List(ctx context.Context, q Query) ([]Item, error) {
 	return items, nil
 }
 
-// fieldMatcher applies what is left of a query's fields once the terms have been.
+// fieldMatcher returns a function that applies a query's field requirements. If every term already
+// implies them, it accepts everything.
 func (s *Selection) fieldMatcher(q Query) (func(*entry) bool, error) {
 	applied, transformed := true, false
 	if !q.Fields.Unrestricted() {
@@ -140,10 +142,12 @@ func (s *Selection) fieldMatcher(q Query) (func(*entry) bool, error) {
 	return matches, nil
 }
 
-// current returns an object's state for a reader, which may be ahead of the handlers.
+// memberForRead returns the state of an object that a reader should see, or nil. That is the
+// member, unless an overlay has a newer state or a pending removal is known to end in deletion.
+// Readers can therefore be ahead of handlers.
 func (s *Selection) memberForRead(key types.NamespacedName) *member {
 	m := s.members.get(key)
-	var newsFrom revision // an assumption older than this says nothing new
+	var newsFrom revision // an overlay entry older than this adds nothing
 	if m != nil {
 		newsFrom = m.revision + 1
 	}
@@ -178,7 +182,8 @@ func (s *Selection) memberForRead(key types.NamespacedName) *member {
 	return newest
 }
 
-// corrections returns the objects for which current differs from members.
+// corrections returns the objects that a reader should see differently from how they are in
+// members. A nil value means that the reader should not see the object.
 func (s *Selection) corrections(namespace string) map[types.NamespacedName]*member {
 	var corrections map[types.NamespacedName]*member
 	for key := range s.possiblyOutdatedKeys(namespace) {
@@ -192,6 +197,8 @@ func (s *Selection) corrections(namespace string) map[types.NamespacedName]*memb
 	return corrections
 }
 
+// possiblyOutdatedKeys yields the keys that have a pending removal or an overlay entry. It may
+// yield a key more than once.
 func (s *Selection) possiblyOutdatedKeys(namespace string) iter.Seq[types.NamespacedName] {
 	return func(yield func(types.NamespacedName) bool) {
 		for key := range s.pendingRemovals {
@@ -209,8 +216,12 @@ func (s *Selection) possiblyOutdatedKeys(namespace string) iter.Seq[types.Namesp
 	}
 }
 
-// lockForRead takes the kind's read lock at a moment when the objects under a key, which
-// may lack a name or a namespace, have been listed and reflect the writes made so far.
+// lockForRead waits until the objects under a key have been listed and, unless stale is true, until
+// the outcome of every earlier write to them is known. A key with no name stands for a namespace,
+// and an empty key for all. If it returns nil, the caller holds the kind's read lock.
+//
+// Writes that are made after the call began are not waited for, so a busy writer cannot hold a
+// reader up for ever.
 func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, stale bool) error {
 	k := s.kind
 	k.mu.RLock()
@@ -242,7 +253,7 @@ func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, s
 			}
 		default:
 			if err = learnOutcomes(ctx, unknown); errors.Is(err, ErrStopped) && !s.IsStopped() {
-				err = nil // the binding has moved to another informer
+				err = nil // the subscription has moved to another informer, so start again
 			}
 		}
 		if err != nil {

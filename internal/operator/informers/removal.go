@@ -2,17 +2,23 @@ package informers
 
 import "k8s.io/apimachinery/pkg/types"
 
-// A departure is a member that one binding has lost. A server reports leaving a filter
-// just as it does a deletion, so the member stays until no other binding can have it.
+// A pendingRemoval marks a member that has stopped matching one of its selection's terms.
+//
+// A server reports an object that leaves a filter just as it reports a deletion. The object may
+// have moved into another term, whose informer has yet to say so. It therefore stays a member, and
+// handlers are told nothing, until no other term can have matched it at that revision.
 type pendingRemoval struct {
-	revision revision
-	last     *entry // its final state, or nil
-	matches  map[*subscription]termMatch
-	// swept says that no change to the object is known: it is the bindings that have changed.
+	revision revision // at which the object left the term
+	last     *entry   // its final state, or nil if that is unknown
+	// matches has what is known about each term at that revision, from its own watch or from asking
+	// the server.
+	matches map[*subscription]termMatch
+	// fromRecheck says that recheckMembers started the removal. It is then the subscriptions that
+	// have changed, and not the object, as far as is known.
 	fromRecheck bool
 }
 
-// An answer says whether a binding's term selected an object at its departure.
+// A termMatch says whether a term matched an object at the revision of its pending removal.
 type termMatch int
 
 const (
@@ -21,6 +27,7 @@ const (
 	notMatched
 )
 
+// A removalDecision says what becomes of a member with a pending removal.
 type removalDecision int
 
 const (
@@ -29,7 +36,8 @@ const (
 	removeMember
 )
 
-// leave handles a change that takes an object out of one binding.
+// beginRemoval handles a change that takes an object out of one subscription's term. It ignores a
+// change that is older than the member's state, or than a removal that is already pending.
 func (s *Selection) beginRemoval(sub *subscription, c change) {
 	m, removal := s.members.get(c.key), s.pendingRemovals[c.key]
 	switch {
@@ -43,7 +51,8 @@ func (s *Selection) beginRemoval(sub *subscription, c change) {
 	}
 }
 
-// sweep starts the departure of the members that no binding has any more.
+// recheckMembers starts the removal of the members that no subscription has any more, in the
+// namespaces whose subscriptions have changed.
 func (s *Selection) recheckMembers() {
 	for namespace := range s.namespacesToRecheck {
 		for key, m := range s.members.in(namespace) {
@@ -56,7 +65,9 @@ func (s *Selection) recheckMembers() {
 	clear(s.namespacesToRecheck)
 }
 
-// anyHolds does not count an older state: its end would be no news to the member.
+// anySourceHas reports whether some subscription has the member's state, or a newer one. An older
+// state does not count: when that one leaves its term, beginRemoval will ignore the change as old,
+// and the member would stay for ever.
 func (s *Selection) anySourceHas(key types.NamespacedName, m *member) bool {
 	for sub := range s.subscriptionsIn(key.Namespace) {
 		if e := sub.source.objects.get(key); sub.selects(e) && e.revision >= m.revision {
@@ -66,6 +77,7 @@ func (s *Selection) anySourceHas(key types.NamespacedName, m *member) bool {
 	return false
 }
 
+// setPendingRemoval sets a member's pending removal, or clears it if removal is nil.
 func (s *Selection) setPendingRemoval(key types.NamespacedName, removal *pendingRemoval) {
 	s.kind.removalCount -= len(s.pendingRemovals)
 	if removal == nil {
@@ -76,8 +88,10 @@ func (s *Selection) setPendingRemoval(key types.NamespacedName, removal *pending
 	s.kind.removalCount += len(s.pendingRemovals)
 }
 
-// judge decides a departure from what the informers have said. reached gives the revision
-// up to which one is believed. If the server could help, ask is the binding to ask about.
+// decideRemoval works out from the informers whether a member stays or goes, and changes nothing.
+// reached returns the revision up to which an informer's objects count as complete. If the result
+// is undecided and a request to the server could help, askAbout is the subscription whose term to
+// ask about.
 func (s *Selection) decideRemoval(key types.NamespacedName, removal *pendingRemoval, reached func(*informer) revision) (decision removalDecision, askAbout *subscription) {
 	decision = removeMember
 	for sub := range s.subscriptionsIn(key.Namespace) {
@@ -86,20 +100,24 @@ func (s *Selection) decideRemoval(key types.NamespacedName, removal *pendingRemo
 			continue
 		}
 		i := sub.source
-		if i == nil { // the plan that is under way has yet to come to it
+		if i == nil {
+			// A plan is under way, and has yet to give this subscription an informer.
 			decision = undecided
 			continue
 		}
 		inSource := sub.selects(i.objects.get(key))
 		switch {
-		case !removal.fromRecheck && !i.usable() && sub.target.refusal() != nil: // it will not say, and the others must go on
+		case !removal.fromRecheck && !i.usable() && sub.target.refusal() != nil:
+			// The server refuses this term, so its informer may never answer. Skip it, so that
+			// deletions in the other terms are still reported.
 		case !i.usable():
 			decision = undecided
 		case reached(i) >= removal.revision:
 			if inSource {
 				return keepMember, nil
 			}
-		case inSource || match == matched: // it will say
+		case inSource || match == matched:
+			// This informer has the object or is about to get it, so its watch will bring an event.
 			decision = undecided
 		default:
 			decision, askAbout = undecided, sub
@@ -108,7 +126,8 @@ func (s *Selection) decideRemoval(key types.NamespacedName, removal *pendingRemo
 	return decision, askAbout
 }
 
-// settle ends a member's departure, if it has one and that is decided.
+// settleRemoval ends a member's pending removal, if it has one and that can be decided. Otherwise
+// it may return a subscription to ask the server about, as decideRemoval does.
 func (s *Selection) settleRemoval(key types.NamespacedName) (askAbout *subscription) {
 	removal := s.pendingRemovals[key]
 	if removal == nil {

@@ -13,14 +13,16 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/selector"
 )
 
-// A question asks whether a term selected an object when it left another.
+// A removalCheck names a pending removal that needs an answer from the server: did another term
+// match the object when it left the first?
 type removalCheck struct {
 	selection *Selection
 	key       types.NamespacedName
 }
 
-// confirmDepartures settles departures as informers progress. It asks the server about
-// those that a quiet informer leaves open, since its next bookmark may be a minute away.
+// settleRemovalsLoop settles the kind's pending removals as its informers advance, until ctx ends.
+// An informer with no events does not advance until its next bookmark, which may be a minute away,
+// so the loop asks the server instead of waiting for it.
 func (k *kind) settleRemovalsLoop(ctx context.Context) {
 	for failingSince := time.Now(); ; {
 		select {
@@ -30,7 +32,9 @@ func (k *kind) settleRemovalsLoop(ctx context.Context) {
 		}
 		began := time.Now()
 		checks := k.settleRemovals()
-		pause := 10 * time.Since(began) // however many are open, events get most of the lock
+		// Pause for ten times as long as that took, so that events get most of the lock's time
+		// however many removals are pending.
+		pause := 10 * time.Since(began)
 		var err error
 		for _, check := range checks {
 			if err = check.askServer(ctx); err != nil {
@@ -47,7 +51,8 @@ func (k *kind) settleRemovalsLoop(ctx context.Context) {
 	}
 }
 
-// settleAll returns the questions that are left.
+// settleRemovals settles the pending removals that can be decided now, and returns those that need
+// the server.
 func (k *kind) settleRemovals() (checks []removalCheck) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -61,7 +66,8 @@ func (k *kind) settleRemovals() (checks []removalCheck) {
 	return checks
 }
 
-// put asks about one binding after another, until the departure needs no more answers.
+// askServer asks about one term after another, until the removal needs no more answers. It releases
+// the kind's lock during each request.
 func (check removalCheck) askServer(ctx context.Context) error {
 	s, k := check.selection, check.selection.kind
 	k.mu.Lock()
@@ -79,8 +85,10 @@ func (check removalCheck) askServer(ctx context.Context) error {
 	return nil
 }
 
-// ask lists rather than gets: that needs no further grant, and has the server apply the
-// filter. Any later revision than the departure's could catch the object moving back.
+// matchAt asks the server whether a filter matched any object at a revision. It lists, because a
+// get would need another RBAC verb and would not apply the filter. It asks for that exact revision,
+// because the object may have moved again since. If the server cannot serve that revision, the
+// present state has to do.
 func matchAt(ctx context.Context, at endpoint, filter selector.Filter, when revision) (termMatch, error) {
 	list, err := at.list(ctx, filter, metav1.ListOptions{
 		ResourceVersion:      when.String(),
@@ -91,7 +99,9 @@ func matchAt(ctx context.Context, at endpoint, filter selector.Filter, when revi
 	}
 	switch {
 	case apierrors.IsForbidden(err):
-		return matched, nil // its watch outlives the grant, and will say or fail
+		// The grant has been withdrawn, but the term's watch is still open. Wait for that watch to
+		// bring an event or to fail.
+		return matched, nil
 	case err != nil:
 		return matchUnknown, err
 	case meta.LenList(list) > 0:
@@ -101,7 +111,7 @@ func matchAt(ctx context.Context, at endpoint, filter selector.Filter, when revi
 	}
 }
 
-// only narrows a filter to one object.
+// narrowTo narrows a filter to the object with this key.
 func narrowTo(filter selector.Filter, key types.NamespacedName) selector.Filter {
 	return filter.And(selector.NewFilter(key.Namespace, nil, nil)).With(selector.NameField, key.Name)
 }

@@ -21,7 +21,8 @@ type resource struct {
 	namespaced bool
 }
 
-// locate returns the resource of a kind, or nil if it is not served.
+// locate returns the resource of a kind, or nil if it is not served. It takes the answer from the
+// first that has one: a kind that is already in the pool, the catalog, or the mapper.
 func (p *Pool) locate(gvk schema.GroupVersionKind) (*resource, error) {
 	p.mu.RLock()
 	k := p.kinds[gvk]
@@ -45,9 +46,11 @@ func (p *Pool) locate(gvk schema.GroupVersionKind) (*resource, error) {
 	return &resource{mapping.Resource, mapping.Scope.Name() == meta.RESTScopeNameNamespace}, nil
 }
 
-// discover is locate without a memory: a mapper never forgets a kind.
+// discover is like locate, but asks the server's discovery instead of the mapper. A mapper caches
+// its answers, so it would not notice that a kind has been removed or renamed.
 func (p *Pool) discover(ctx context.Context, gvk schema.GroupVersionKind) (*resource, error) {
-	// The catalog is up to date on the definitions that it may watch.
+	// The catalog watches CustomResourceDefinitions, so what it says of a custom resource is
+	// current.
 	if r := p.catalog.FindKind(gvk); r != nil && r.Origin == catalog.Custom {
 		return &resource{r.GroupVersionResource, r.Namespaced}, nil
 	}
@@ -68,8 +71,8 @@ func (p *Pool) discover(ctx context.Context, gvk schema.GroupVersionKind) (*reso
 	return nil, nil
 }
 
-// keepLocated follows a kind's definition. It costs nothing until the kind goes missing,
-// or its selectable fields would let one informer do the work of two.
+// followDefinition keeps the kind's resource and selectable fields current until ctx ends. It makes
+// no request and does not start the catalog until lookupNeeds gives it a reason.
 func (k *kind) followDefinition(ctx context.Context) {
 	logger := klog.FromContext(ctx).WithValues("kind", k.gvk)
 	if k.resource.Load() == nil {
@@ -109,6 +112,9 @@ func (k *kind) followDefinition(ctx context.Context) {
 	}
 }
 
+// lookupNeeds reports the reasons to look the kind up. missing means that it is not served, or that
+// an informer has met NotFound. wantsFields means that one of several terms filters on a field that
+// is not known, so that learning the selectable fields could save an informer.
 func (k *kind) lookupNeeds() (missing, wantsFields bool) {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
@@ -121,8 +127,8 @@ func (k *kind) lookupNeeds() (missing, wantsFields bool) {
 	return missing, wantsFields
 }
 
-// moveTo starts the kind afresh at another resource, or at none, and reports whether
-// that was a change.
+// moveTo points the kind at another resource, or at none if r is nil, and reports whether that was
+// a change. It first empties the selections and stops the old informers.
 func (k *kind) moveTo(r *resource) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -149,6 +155,8 @@ func (k *kind) setResource(r *resource) {
 	}
 }
 
+// setSchema sets the kind's selectable fields, and works out again which terms can share an
+// informer.
 func (k *kind) setSchema(fields *selector.Schema) {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -8,7 +8,8 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
-// A runner owns a pool's goroutines. Those that are spawned early wait for run.
+// A runner owns a pool's goroutines. A function that is spawned before run starts when run does,
+// and one that is spawned after run has ended never starts.
 type runner struct {
 	started, ended chan struct{}
 	running        sync.WaitGroup
@@ -44,7 +45,7 @@ func (r *runner) run(ctx context.Context) error {
 	return nil
 }
 
-// spawn runs f in a goroutine, with a context that ends with stop or with the runner.
+// spawn runs f in a goroutine. Its context ends when stop is called or the runner ends.
 func (r *runner) spawn(f func(context.Context)) (stop func()) {
 	wanted, stop := context.WithCancel(context.Background())
 	task := func() {

@@ -11,8 +11,8 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
-// A Selection is one user's share of a kind: the objects that any of its terms selects.
-// It has the methods of controller-runtime's Informer, and is safe for concurrent use.
+// A Selection is the part of a kind that one user has asked for: the objects that match any of its
+// terms. It has the methods of controller-runtime's Informer, and is safe for concurrent use.
 type Selection struct {
 	kind   *kind
 	user   string
@@ -21,16 +21,17 @@ type Selection struct {
 
 	// The kind's lock guards the fields below.
 	terms         *Terms
-	subscriptions []*subscription
+	subscriptions []*subscription // one for each term
 	byTerm        map[termKey]*subscription
 	byNamespace   map[string][]*subscription // "" has those that span namespaces
-	members       table[member]              // what the handlers have been told
+	members       table[member]              // the objects, in the states last queued for the handlers
 	indexes       map[string]*index
 	listeners     []*listener
 	stopped       bool
 
 	pendingRemovals map[types.NamespacedName]*pendingRemoval
-	// unswept has the namespaces in which a member may have lost its last binding.
+	// namespacesToRecheck has the namespaces in which a subscription has ended or changed its
+	// informer, so that a member may no longer match any. "" stands for all.
 	namespacesToRecheck map[string]struct{}
 }
 
@@ -59,8 +60,8 @@ func newSelection(k *kind, want Want) *Selection {
 	}
 }
 
-// SetTerms changes what is selected. Handlers hear of the objects that enter and leave,
-// and of no others.
+// SetTerms changes what is selected. Handlers receive an add for each object that enters and a
+// delete for each that leaves, and nothing for those that stay.
 func (s *Selection) SetTerms(terms *Terms) {
 	s.kind.mu.Lock()
 	defer s.kind.mu.Unlock()
@@ -75,7 +76,8 @@ func (s *Selection) setTerms(terms *Terms) {
 	s.kind.plan()
 }
 
-// rebind gives each term a binding, keeping those that are still wanted. The kind must plan after it.
+// updateSubscriptions gives each term a subscription, keeping those that are still wanted and
+// releasing the rest. A new subscription has no informer, so the caller must call plan next.
 func (s *Selection) updateSubscriptions() {
 	var terms []Term
 	switch r := s.kind.resource.Load(); {
@@ -112,7 +114,8 @@ type termKey struct {
 	policy *Policy
 }
 
-// bindingsIn yields the bindings that reach into a namespace, or all if that is empty.
+// subscriptionsIn yields the subscriptions that may have objects in a namespace, or all of them if
+// namespace is empty.
 func (s *Selection) subscriptionsIn(namespace string) iter.Seq[*subscription] {
 	return func(yield func(*subscription) bool) {
 		lists := [2][]*subscription{s.subscriptions}
@@ -129,7 +132,10 @@ func (s *Selection) subscriptionsIn(namespace string) iter.Seq[*subscription] {
 	}
 }
 
-// arrive handles a state that one of the bindings selects. The newest state wins.
+// addOrUpdate handles a new state of an object that matches a subscription. Several subscriptions
+// may report the same object, each at its own pace, so a state that is no newer than the member's
+// is ignored. An object that has been replaced by another of the same name is reported as a delete
+// and an add.
 func (s *Selection) addOrUpdate(sub *subscription, c change) {
 	m := s.members.get(c.key)
 	isNewer := c.rewound || c.revision > sub.removedAt[c.key] && (m == nil || c.revision > m.revision)
@@ -152,7 +158,8 @@ func (s *Selection) addOrUpdate(sub *subscription, c change) {
 	}
 }
 
-// hold makes an entry a member, in place of any other state of its object.
+// setMember stores and indexes an entry, in place of any other state of its object. It tells no
+// handler.
 func (s *Selection) setMember(sub *subscription, key types.NamespacedName, e *entry) Object {
 	m, old := &member{e, sub.item(e)}, s.members.get(key)
 	s.members.set(key, m)
@@ -162,7 +169,8 @@ func (s *Selection) setMember(sub *subscription, key types.NamespacedName, e *en
 	return m.Object
 }
 
-// remove reports a member deleted. d is its departure, if it has one.
+// remove drops a member and reports it deleted. removal may be nil. If it has no final state for
+// the object, handlers get a DeletedFinalStateUnknown, as they do in client-go.
 func (s *Selection) remove(key types.NamespacedName, removal *pendingRemoval) {
 	m := s.members.get(key)
 	s.members.delete(key)
@@ -174,7 +182,9 @@ func (s *Selection) remove(key types.NamespacedName, removal *pendingRemoval) {
 	var last any = cache.DeletedFinalStateUnknown{Key: cache.NamespacedNameAsObjectName(key).String(), Obj: m.Object}
 	if removal != nil && s.form.canConvert(removal.last) && removal.last.metadata.GetUID() == m.metadata.GetUID() {
 		final := s.form.convert(removal.last, s.kind.gvk)
-		if removal.last.revision != removal.revision { // it left a filter of ours; a server would give the revision of that
+		if removal.last.revision != removal.revision {
+			// The object left a filter that was applied in memory. A server would report its
+			// previous state with the revision of the change, so do the same.
 			final, _ = final.DeepCopyObject().(Object)
 			final.SetResourceVersion(removal.revision.String())
 		}
@@ -196,7 +206,7 @@ func (s *Selection) stop() {
 	clear(s.indexes)
 }
 
-// noteSync marks the first moment at which every term has been listed.
+// noteSync marks the selection synced the first time that every term has been listed.
 func (s *Selection) noteSync() {
 	if ready, _ := s.ready(""); !ready || s.HasSynced() {
 		return
@@ -207,7 +217,8 @@ func (s *Selection) noteSync() {
 	}
 }
 
-// ready reports whether a namespace can be read, and if not, whether waiting is pointless.
+// ready reports whether every term that reaches into a namespace has a usable informer. It returns
+// an error if waiting is pointless, because the selection has stopped or an informer is refused.
 func (s *Selection) ready(namespace string) (bool, error) {
 	if s.stopped {
 		return false, ErrStopped
@@ -225,8 +236,8 @@ func (s *Selection) ready(namespace string) (bool, error) {
 	return ready, nil
 }
 
-// WaitForSync returns once every present term has been listed, or at once with the reason
-// why one is refused. The pool keeps trying.
+// WaitForSync returns once each of the selection's current terms has been listed. If the server
+// refuses one, it returns that error at once. The pool keeps trying all the same.
 func (s *Selection) WaitForSync(ctx context.Context) error {
 	return s.kind.await(ctx, func() (bool, error) { return s.ready("") })
 }
@@ -246,7 +257,8 @@ func (s *Selection) Err() error {
 	return nil
 }
 
-// HasSynced reports whether the selection has ever been complete.
+// HasSynced reports whether all the terms have been listed. Once true it stays true, even if the
+// terms change.
 func (s *Selection) HasSynced() bool { return wakeup.Happened(s.synced) }
 
 // HasSyncedChecker is done when HasSynced is true.
@@ -261,6 +273,7 @@ func (s *Selection) IsStopped() bool {
 	return s.stopped || wakeup.Happened(s.kind.pool.runner.ended)
 }
 
+// A checker implements client-go's DoneChecker.
 type checker struct {
 	name string
 	done chan struct{}

@@ -13,10 +13,10 @@ type Status struct {
 	Form    Form
 	Filter  string
 	Objects int
-	// Users names the selections that it feeds or is about to, in order.
+	// Users names the selections that it serves or is about to serve, sorted.
 	Users  []string
 	Synced bool
-	// Err is why it is not current, or nil.
+	// Err says why the informer is not being kept current, or is nil.
 	Err error
 }
 

@@ -15,14 +15,15 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// reconnect paces a reflector while the server refuses connections or asks for patience.
-// A reflector does not notice being stopped while it waits, so the cap is low.
+// reconnect is a reflector's backoff while the server refuses connections or answers 429. A
+// reflector may not notice that it has been stopped while it waits, so the cap is low.
 var reconnect = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 4, Cap: 4 * time.Second}
 
-// steadyAfter is how long a watch must outlast its list for the next retry to be prompt.
+// steadyAfter is how long a watch must last after its list to count as having worked. The retry
+// after such a watch is prompt, while retries after shorter ones slow down.
 const steadyAfter = time.Second
 
-// run feeds the informer until ctx ends.
+// run lists and watches for the informer until ctx ends.
 func (i *informer) run(ctx context.Context) {
 	k := i.kind
 	example, _ := i.term.form.newObject(k.pool.options.Scheme, k.gvk) // Select has checked it
@@ -39,14 +40,16 @@ func (i *informer) run(ctx context.Context) {
 	}
 }
 
-// A stream is an informer's face to client-go: a ListerWatcher, and a reflector's store.
+// A stream connects an informer to client-go. It provides the ListerWatcher that a reflector reads
+// from, and is the store that the reflector writes to.
 type stream struct {
 	informer *informer
 	listedAt atomic.Uint64 // the revision of the latest list
 	filledAt time.Time     // when a reflector's list ended; only its goroutine uses it
 }
 
-// runReflector retries by itself, since a reflector would take a minute to notice a grant.
+// runReflector runs a reflector until ctx ends. It has its own retry loop, because the reflector's
+// backs off so far that it could take a minute to notice a new RBAC grant.
 func (s *stream) runReflector(ctx context.Context, example Object) {
 	i := s.informer
 	backoff := reconnect
@@ -76,13 +79,14 @@ func (s *stream) fail(ctx context.Context, reflector *cache.Reflector, err error
 	s.informer.kind.pool.options.OnWatchError(ctx, reflector, err)
 }
 
-// IsWatchListSemanticsUnSupported tells client-go not to stream lists. That takes a
-// bookmark, and hides from runCustom where the list ends.
+// IsWatchListSemanticsUnSupported tells client-go when to use a plain list instead of a streamed
+// one. A streamed list needs bookmarks, and would not tell runCustom the list's revision.
 func (s *stream) IsWatchListSemanticsUnSupported() bool {
 	return s.informer.term.Policy.NoBookmarks || s.informer.kind.pool.options.NewInformer != nil
 }
 
-// listerWatcher reads every list consistently, so that it shows the writes made before it.
+// listerWatcher returns the informer's ListerWatcher. It clears the resourceVersion of every list,
+// which makes the list consistent, so that it reflects the writes that were made before it.
 func (s *stream) listerWatcher() cache.ListerWatcher {
 	i := s.informer
 	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
@@ -101,7 +105,8 @@ func (s *stream) listerWatcher() cache.ListerWatcher {
 				options.ResourceVersion = ""
 			}
 			w, err := i.objectsAt.watch(ctx, i.term.Filter, options)
-			// A resource that can be listed but not watched is followed by its relists.
+			// If the resource can be listed but not watched, count that as watching. Repeated lists
+			// then keep the informer current.
 			i.update(func() {
 				i.watching, i.watchErr = err == nil || !streamsList && apierrors.IsMethodNotSupported(err), err
 			})
@@ -115,6 +120,7 @@ func revisionOf(list runtime.Object) revision {
 	return parseRevision(resourceVersion)
 }
 
+// newEntry makes an entry of an object, unless Transformer has already done so.
 func (s *stream) newEntry(object any) (*entry, error) {
 	if e, ok := object.(*entry); ok {
 		return e, nil
@@ -161,7 +167,8 @@ func (s *stream) Delete(object any) error {
 
 func (s *stream) apply(c change) {
 	s.informer.update(func() {
-		// What is not newer than the latest list may be part of it, and come out of order.
+		// An event that is no newer than the latest list may be an item of that list. Those come in
+		// no order, so its revision says nothing about progress.
 		if uint64(c.revision) > s.listedAt.Load() {
 			s.informer.advanceTo(c.revision)
 		}

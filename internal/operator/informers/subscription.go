@@ -7,24 +7,29 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// A binding feeds one term of a selection from an informer.
+// A subscription brings the objects of one term into one selection. It takes the changes of an
+// informer, which may be wider than the term, and passes on those that the term matches. The kind's
+// lock guards its fields.
 type subscription struct {
 	selection *Selection
 	term      *sharedTerm
-	namespace string
+	namespace string // the term's, or "" if the term spans namespaces
 
-	source  *informer         // never nil after a plan
-	target  *informer         // where it should be; source stands in until that is usable
-	selects func(*entry) bool // among the entries of source
-	// heard is the revision up to which an earlier source has told everything.
+	source  *informer         // serves it now; nil only until the next plan
+	target  *informer         // should serve it; differs from source during a move
+	selects func(*entry) bool // applies the term's filter to an entry of source
+	// receivedUpTo is the revision up to which an earlier source delivered every change. The
+	// present source's changes up to there are repeats.
 	receivedUpTo revision
-	handover     *handover
-	// departed has, of objects that were reported deleted, a revision at which the term did
-	// not select them. It is kept while source may still report an older state.
+	handover     *handover // nil unless one is under way
+	// removedAt has, for objects that were reported deleted while source was behind, a revision at
+	// which the term did not match them. It keeps source from bringing such an object back with an
+	// older state. pruneLoop drops an entry once source has passed it.
 	removedAt map[types.NamespacedName]revision
 }
 
-// A bindingSet holds bindings by their namespace, so that a change finds its own.
+// A subscriptionSet holds subscriptions by namespace, so that a change need not be offered to those
+// of other namespaces.
 type subscriptionSet map[string]map[*subscription]struct{}
 
 func (set subscriptionSet) add(sub *subscription) {
@@ -52,13 +57,15 @@ func newSubscription(s *Selection, t *sharedTerm) *subscription {
 	return &subscription{selection: s, term: t, namespace: t.namespace, removedAt: map[types.NamespacedName]revision{}}
 }
 
+// release ends the subscription. The next plan removes the members that only it matched.
 func (sub *subscription) release() {
 	sub.term.subscribers--
 	sub.setSource(nil)
 	sub.selection.namespacesToRecheck[sub.namespace] = struct{}{}
 }
 
-// offers reports whether an entry of the source belongs in the selection.
+// accepts reports whether an entry of the source matches the term, and has what the selection's
+// form needs.
 func (sub *subscription) accepts(e *entry) bool {
 	return sub.selects(e) && sub.selection.form.canConvert(e)
 }
@@ -67,7 +74,8 @@ func (sub *subscription) item(e *entry) Item {
 	return Item{sub.selection.form.convert(e, sub.selection.kind.gvk), sub.term.Policy}
 }
 
-// receive passes a change on, as the server would have if asked for just this term.
+// receive passes a change of the source on to the selection, as the server would have reported it
+// to a watch of just this term.
 func (sub *subscription) receive(c change) {
 	s := sub.selection
 	switch {
@@ -75,7 +83,8 @@ func (sub *subscription) receive(c change) {
 		return
 	case sub.accepts(c.new):
 		s.addOrUpdate(sub, c)
-	case sub.selects(c.new): // its transform failed, and as in client-go the old state stays
+	case sub.selects(c.new):
+		// The transform failed on the new state. As in client-go, the old state stays.
 	case sub.selects(c.old):
 		if c.new != nil {
 			c.last = c.old
@@ -85,11 +94,12 @@ func (sub *subscription) receive(c change) {
 	s.settleRemoval(c.key)
 }
 
-// steer moves the binding towards an informer, as far as that is possible now.
+// moveTowards takes the next step in moving the subscription to target. Each plan calls it again.
 func (sub *subscription) moveTowards(target *informer) {
 	sub.target = target
 	switch {
 	case sub.source == nil:
+		// A new subscription need not wait for target to list if another informer can serve it.
 		if interim := sub.term.usableInformer(); interim != nil && !target.usable() {
 			target = interim
 		}
@@ -97,10 +107,13 @@ func (sub *subscription) moveTowards(target *informer) {
 	case sub.source == target:
 		sub.cancelHandover()
 	case !sub.source.synced:
+		// The source has never synced, so there is no history to continue.
 		sub.attach(target)
 	case !target.usable():
+		// Stay with the source until target has synced.
 		sub.cancelHandover()
 	case sub.source.err != nil:
+		// The source is failing, and may never reach the revision that a handover needs.
 		sub.attach(target)
 	case sub.handover == nil || sub.handover.to != target:
 		sub.beginHandover(target)
@@ -109,7 +122,8 @@ func (sub *subscription) moveTowards(target *informer) {
 	}
 }
 
-// attach starts from an informer's present state, as a relist would.
+// attach switches to an informer at once, and takes its present state as a relist would. Unlike a
+// handover, that may skip states.
 func (sub *subscription) attach(i *informer) {
 	if sub.source != nil {
 		sub.selection.namespacesToRecheck[sub.namespace] = struct{}{}
@@ -119,7 +133,8 @@ func (sub *subscription) attach(i *informer) {
 	sub.adoptEntries()
 }
 
-// offerAll passes on whatever the source has that is news to the selection.
+// replaySource passes on every matching object of the source. The selection ignores the states that
+// it has had.
 func (sub *subscription) replaySource() {
 	for key, e := range sub.source.objects.in(sub.namespace) {
 		if sub.accepts(e) {
@@ -139,8 +154,8 @@ func (sub *subscription) setSource(i *informer) {
 	}
 }
 
-// adoptEntries exchanges members for the source's copies of the same states, so that the
-// copies of an informer that is about to stop can be freed.
+// adoptEntries points the members at the source's copies of the same states. Otherwise they would
+// keep the objects of a stopped informer in memory.
 func (sub *subscription) adoptEntries() {
 	for key, m := range sub.selection.members.in(sub.namespace) {
 		if e := sub.source.objects.get(key); e != m.entry && sub.accepts(e) && e.metadata.GetResourceVersion() == m.metadata.GetResourceVersion() {

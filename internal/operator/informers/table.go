@@ -24,7 +24,7 @@ func (t table[V]) delete(key types.NamespacedName) {
 	}
 }
 
-// count counts the values in a namespace, or all of them if that is empty.
+// count counts the values in a namespace, or in all namespaces if namespace is empty.
 func (t table[V]) count(namespace string) int {
 	if namespace != "" {
 		return len(t[namespace])
@@ -36,7 +36,7 @@ func (t table[V]) count(namespace string) int {
 	return n
 }
 
-// in yields the values in a namespace, or all of them if that is empty. The caller may
+// in yields the values in a namespace, or in all namespaces if namespace is empty. The caller may
 // delete them as it goes.
 func (t table[V]) in(namespace string) iter.Seq2[types.NamespacedName, *V] {
 	return func(yield func(types.NamespacedName, *V) bool) {

@@ -12,17 +12,21 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// maxLookUps is how many writes of unknown outcome a read asks about one by one. With
-// more, it waits for the informer to catch up.
+// maxLookUps is how many objects a read looks up one by one in one informer. With more unknown
+// writes than that, it waits for the whole informer to catch up.
 const maxLookUps = 64
 
-// A doubt stands for writes to one key whose outcome a reader must ask the server for.
+// An unknownWrite stands for one or more writes to one key whose outcome is not known, such as a
+// delete or a request that got no answer. Before a read can answer for that key, it has to ask the
+// server.
 type unknownWrite struct {
-	first, last writeNumber
-	// revision is the newest of theirs, or 0 unless all are known.
+	first, last writeNumber // the oldest and the newest of the writes
+	// revision is the highest revision among the writes, or 0 if that of any is unknown.
 	revision revision
 }
 
+// addUnknownWrite records that the outcome of the kind's latest write is unknown. at is the write's
+// revision, or 0.
 func (i *informer) addUnknownWrite(key types.NamespacedName, at revision) {
 	u := i.unknownWrites.get(key)
 	if u == nil || i.hasPassed(u) {
@@ -36,12 +40,14 @@ func (i *informer) addUnknownWrite(key types.NamespacedName, at revision) {
 	}
 }
 
-// dispelled reports whether the stream has come past the writes of a doubt.
+// hasPassed reports whether the informer is known to have applied the writes, so that there is no
+// need to ask.
 func (i *informer) hasPassed(u *unknownWrite) bool {
 	return u.revision != 0 && u.revision <= i.progress
 }
 
-// resolveDoubt notes that the outcome of a key's writes is known up to one of them.
+// markOutcomeKnown notes that the outcome of the writes to a key is known, up to and including one
+// of them. Later writes stay unknown.
 func (i *informer) markOutcomeKnown(key types.NamespacedName, upTo writeNumber) {
 	switch u := i.unknownWrites.get(key); {
 	case u == nil:
@@ -52,8 +58,9 @@ func (i *informer) markOutcomeKnown(key types.NamespacedName, upTo writeNumber) 
 	}
 }
 
-// doubtsAbout returns the keys whose writes up to one number a read has to know the outcome of.
-// A key with no name stands for all the objects of a namespace.
+// unknownWritesFor returns the keys of the unknown writes that could affect a read, ignoring those
+// numbered above upTo. Both in read and in the result, a key with no name stands for a namespace,
+// and an empty key for all namespaces.
 func (i *informer) unknownWritesFor(read types.NamespacedName, upTo writeNumber) []types.NamespacedName {
 	if len(i.unknownWrites) == 0 {
 		return nil
@@ -76,6 +83,8 @@ func (i *informer) unknownWritesFor(read types.NamespacedName, upTo writeNumber)
 	return keys
 }
 
+// learnOutcomes finds out what some unknown writes did. It looks each object up, unless there are
+// too many or a write was to a collection. Then it waits for the informer to catch up.
 func learnOutcomes(ctx context.Context, unknown map[*informer][]types.NamespacedName) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxRequests)
@@ -91,7 +100,8 @@ func learnOutcomes(ctx context.Context, unknown map[*informer][]types.Namespaced
 	return group.Wait()
 }
 
-// lookUp asks the server for one object, just as the informer would get it.
+// lookUp asks the server for one object, with the informer's filter and form, and puts the answer
+// in the overlay. It lists, because a list has a revision even when the object is gone.
 func (i *informer) lookUp(ctx context.Context, key types.NamespacedName) error {
 	i.kind.mu.RLock()
 	lastWrite := i.kind.lastWrite

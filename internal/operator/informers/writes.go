@@ -12,7 +12,8 @@ import (
 // A Write is a request that has changed objects, or may have.
 type Write struct {
 	Kind schema.GroupVersionKind
-	// Key has no name if the write was to many objects, and then no namespace if to many of those.
+	// Key has no name if the write was to a collection, and no namespace either if that collection
+	// spans namespaces.
 	Key types.NamespacedName
 	// Result is the object as the server stored it, or nil if that is unknown.
 	Result Object
@@ -21,8 +22,8 @@ type Write struct {
 // A writeNumber orders the writes to one kind.
 type writeNumber uint64
 
-// Wrote makes every read that begins after it reflect a write. It never waits for the
-// server, starts no informer, and keeps no reference to the result.
+// Wrote tells the pool of a write, so that every read that begins afterwards reflects it. It never
+// waits for the server, starts no informer, and keeps no reference to the result.
 func (p *Pool) Wrote(w Write) {
 	var kinds []*kind
 	p.mu.RLock()
@@ -37,12 +38,16 @@ func (p *Pool) Wrote(w Write) {
 	}
 }
 
+// wrote records a write with each informer that might hold the object: in its overlay if the result
+// tells what the informer will hold, and otherwise as an unknown write. It copies and transforms
+// the result outside the lock.
 func (k *kind) wrote(w Write) {
 	r := k.resource.Load()
 	if r != nil && !r.namespaced {
 		w.Key.Namespace = ""
 	}
-	// A client refuses to send a request with such a key, and could not look it up either.
+	// Ignore an invalid key. A client refuses to send a write with one, and would refuse the
+	// look-up too, which would make every later read fail.
 	if r == nil || r.namespaced && w.Key.Namespace == "" && w.Key.Name != "" ||
 		len(rest.IsValidPathSegmentName(w.Key.Namespace)) > 0 || len(rest.IsValidPathSegmentName(w.Key.Name)) > 0 {
 		return
@@ -81,7 +86,9 @@ func (k *kind) wrote(w Write) {
 	}
 }
 
-// outcome returns what the informer will hold after a write, if its result tells.
+// outcome returns the entry that the informer will hold after a write, or nil if its filter does
+// not match the result. known is false if the result does not tell: it is missing, is of another
+// version, or lacks what the informer's form or filter needs.
 func (i *informer) outcome(w Write, fields *selector.Schema) (e *entry, known bool) {
 	k, t := i.kind, i.term
 	if w.Result == nil || w.Kind != k.gvk {
@@ -102,6 +109,7 @@ func (i *informer) outcome(w Write, fields *selector.Schema) (e *entry, known bo
 	return nil, false
 }
 
+// mayHold reports whether the term could match an object that a write to this key has changed.
 func (t *sharedTerm) mayHold(key types.NamespacedName) bool {
 	if key.Name == "" {
 		return key.Namespace == "" || t.namespace == "" || t.namespace == key.Namespace
@@ -109,7 +117,7 @@ func (t *sharedTerm) mayHold(key types.NamespacedName) bool {
 	return t.Filter.Admits(key.Namespace, key.Name)
 }
 
-// forgetWrites drops those that the stream has come past.
+// forgetWrites drops the overlay entries and unknown writes that the informer has caught up with.
 func (i *informer) forgetWrites() {
 	i.trimOverlay(i.progress)
 	for key, u := range i.unknownWrites.in("") {
