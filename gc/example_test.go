@@ -19,7 +19,7 @@ func check(err error) {
 	}
 }
 
-// A test of owner references under envtest, which by itself never collects garbage.
+// This example tests owner references under envtest, which by itself never collects garbage.
 func Example() {
 	ctx := context.Background()
 	environment := &envtest.Environment{}

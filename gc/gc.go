@@ -1,13 +1,18 @@
 // Package gc collects garbage by owner references, for control planes that have no
 // kube-controller-manager, such as envtest's.
 //
-// It does background, foreground and orphan deletion as Kubernetes does, and watches a new
-// custom resource as soon as that is served. It takes an owner for gone only after a live
-// read says so, and each delete names the version of the object that it was decided on.
+// It does background, foreground and orphan deletion as Kubernetes does, and watches a new custom
+// resource as soon as that is served. It treats an owner as gone only after a read from the cluster
+// says so. Each write applies only to the version of the object that it was decided on, so an
+// object that has been adopted in the meantime is left alone.
 //
-// Before it lets an owner finish an orphan or foreground deletion, it makes sure that it has
-// seen every dependent. While some resource cannot be read, such deletions therefore wait,
-// and the log, an event on the owner and [Collector.Settled] say why.
+// It does not promise that every deletion finishes. Before it lets an owner finish an orphan or
+// foreground deletion, it makes sure that it has seen every dependent. While some resource cannot
+// be read, such deletions therefore wait, and the log, an event on the owner and
+// [Collector.Settled] say why.
+//
+// The main hazard is in ignoring resources. An orphan deletion leaves the owner references of
+// ignored objects in place, so a collector that does not ignore them would later delete them.
 package gc
 
 import (
@@ -24,12 +29,12 @@ import (
 
 // Options configure a Collector. The zero value collects every resource.
 type Options struct {
-	// IgnoreResources are never read, watched or written. Their objects are not collected,
-	// orphaned or waited for, and whatever they own stays. Name them as in "secrets",
-	// "deployments.apps" or "*.example.com".
+	// IgnoreResources are never read, watched or written. Their objects are not collected, orphaned
+	// or waited for, and whatever they own stays. Name them as in "secrets", "deployments.apps" or
+	// "*.example.com".
 	IgnoreResources []string
 
-	// Resources, if set, ignores every resource that it does not name.
+	// Resources, if set, makes the collector ignore every resource that is not named here.
 	Resources []string
 
 	// DeleteNamespaces also empties and removes terminating namespaces. It needs every
@@ -40,9 +45,9 @@ type Options struct {
 // A Collector is a garbage collector that has been started, or added to a manager.
 type Collector struct {
 	collector *collector.Collector
-	stopping  context.Context
+	stopping  context.Context // ends when Stop is called
 	stop      context.CancelFunc
-	running   sync.Mutex // held for as long as it runs
+	running   sync.Mutex // held while the collector runs, so that Stop can wait for it
 }
 
 // Start collects garbage in the background, until ctx ends or Stop is called. It logs to
@@ -60,8 +65,9 @@ func Start(ctx context.Context, config *rest.Config, options Options) (*Collecto
 	return c, nil
 }
 
-// AddToManager has mgr collect garbage while it is the leader. If mgr's cache is that of
-// package cache, a kind that mgr already watches in full is not watched a second time.
+// AddToManager adds a collector to mgr, which runs it while it is the leader. If mgr's cache comes
+// from package cache, the collector shares the informers that watch a whole kind, and does not
+// watch those kinds a second time.
 func AddToManager(mgr manager.Manager, options Options) (*Collector, error) {
 	var pool *informers.Pool
 	if provider, ok := mgr.GetCache().(informers.Provider); ok {
@@ -99,22 +105,24 @@ func (c *Collector) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.stopping, cancel)()
+	// AfterFunc calls cancel on another goroutine. If Stop has already returned, that is too late
+	// to keep the collector from making requests.
 	if c.stopping.Err() != nil {
-		cancel() // at once, since Stop may have returned
+		cancel()
 	}
 	return c.collector.Run(ctx)
 }
 
-// Settled waits until the collector has done all that follows from the writes that
-// preceded the call, to the end of every cascade. It does not wait for what others must do:
-// an object that keeps somebody else's finalizer has settled, and so has an owner that it blocks.
+// Settled waits until the collector has done all that follows from the writes made before the call,
+// to the end of every cascade. It does not wait for other controllers: an object that is kept only
+// by somebody else's finalizer counts as settled, and so does an owner that it blocks.
 //
-// If for 10 seconds the collector cannot read a resource or make a write, Settled returns an
-// error that says which and why. It does not return while garbage keeps being made.
+// If for 10 seconds the collector cannot read a resource or make a write, Settled returns an error
+// that says which and why. It does not return while other goroutines keep making garbage.
 func (c *Collector) Settled(ctx context.Context) error { return c.collector.Settled(ctx) }
 
-// Stop ends the collector and waits until it has closed its watches. Call it before
-// stopping envtest, whose kube-apiserver waits for those.
+// Stop ends the collector and waits until it has closed its watches. Call it before stopping
+// envtest, whose kube-apiserver does not exit while watches are open.
 func (c *Collector) Stop() {
 	c.stop()
 	c.running.Lock()

@@ -76,8 +76,8 @@ Examples:
 	fs := sections.FlagSet("collection")
 	fs.BoolVar(&dryRun, "dry-run", false, "Print what would be done now and why, change nothing, and exit.")
 	fs.BoolVar(&options.DeleteNamespaces, "delete-namespaces", false, "Also empty and remove terminating namespaces.")
-	fs.IntVar(&options.Workers, "workers", collector.DefaultWorkers, "How many objects of one resource to deal with at a time.")
-	fs.Float32Var(&qps, "kube-api-qps", collector.DefaultQPS, "Requests a second that read owners, and that delete or change objects.")
+	fs.IntVar(&options.Workers, "workers", collector.DefaultWorkers, "How many objects of each resource to process at a time.")
+	fs.Float32Var(&qps, "kube-api-qps", collector.DefaultQPS, "The limit on requests a second that read owners or write to objects. The lists made before a finalizer is removed have a separate limit of the same size.")
 	fs.IntVar(&burst, "kube-api-burst", collector.DefaultBurst, "How many requests may be made at once before --kube-api-qps applies.")
 
 	fs = sections.FlagSet("process")
@@ -98,7 +98,8 @@ func newGraphCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "graph",
 		Short: "Print which objects own which",
-		Long: fmt.Sprintf(`Print every object that owns or is owned, as a tree or for Graphviz. It changes nothing.
+		Long: fmt.Sprintf(`Print every object that has an owner or a dependent, as a tree or for Graphviz.
+This changes nothing in the cluster.
 
 Examples:
   %[1]s gc graph -n shop
@@ -117,7 +118,7 @@ Examples:
 
 	var sections cliflag.NamedFlagSets
 	fs := sections.FlagSet("output")
-	fs.StringVarP(&options.Output, "output", "o", cli.GraphFormats[0], "tree, or dot for Graphviz.")
+	fs.StringVarP(&options.Output, "output", "o", cli.GraphFormats[0], "The format: tree, or dot for Graphviz.")
 	fs.StringSliceVarP(&options.Namespaces, "namespace", "n", nil, "Show only the objects of these namespaces, and their owners. Default: all.")
 	shared.bind(cmd, sections)
 	completeFlag(cmd, "output", cobra.FixedCompletions(cli.GraphFormats, cobra.ShellCompDirectiveNoFileComp))

@@ -7,190 +7,184 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
 
-// errAwaitsCensus ends an attempt that rounds will queue again.
-var errAwaitsCensus = errors.New("waiting for a census")
+// errAwaitingCatchUp ends an attempt that cannot go on before a catch-up. It is not a failure: the
+// catchUpScheduler queues the object again when the catch-up has finished.
+var errAwaitingCatchUp = errors.New("waiting for the informers to catch up")
 
-// process makes one attempt on an object, and sees to the next if that is needed.
+// process is what a worker runs for each queued object. It makes one attempt, and schedules a retry
+// if that does not finish.
 func (c *Collector) process(ctx context.Context, key ownership.Key) {
-	epoch, o := c.setbacks.epoch.Load(), c.graph.Get(key)
+	epoch, o := c.retries.epoch.Load(), c.graph.Get(key)
 	var err error
 	if o != nil {
 		err = c.attempt(ctx, o)
 	}
 	switch {
-	case ctx.Err() != nil || errors.Is(err, errAwaitsCensus):
+	case ctx.Err() != nil || errors.Is(err, errAwaitingCatchUp):
 	case err == nil:
-		if c.setbacks.clear(key) {
+		if c.retries.clear(key) {
 			c.graph.SetStuck(key, false)
 		}
 	default:
-		if c.setbacks.note(key, err, epoch) {
+		if c.retries.record(key, err, epoch) {
 			c.report(ctx, o, err)
 		}
 		c.queue.add(c.graph.SetStuck(key, true)...)
 	}
 }
 
+// attempt makes the next write to o, if there is one. It considers o first as a dependent, then as
+// an owner, and last as a namespace to empty.
 func (c *Collector) attempt(ctx context.Context, o *ownership.Object) error {
-	action, err := c.asDependent(ctx, o)
+	action, err := c.decideAsDependent(ctx, o)
 	if action == nil && err == nil {
-		action, err = c.asOwner(o)
+		action, err = c.decideAsOwner(o)
 	}
 	if action != nil {
 		if err := c.apply(ctx, o, action); err != nil {
 			return err
 		}
-		c.queue.add(c.graph.Outdate(o)...)
+		c.queue.add(c.graph.MarkOutdated(o)...)
 		return nil
 	}
-	if c.finishes(o) {
+	if c.shouldEmpty(o) {
 		return cmp.Or(c.finishNamespace(ctx, o), err)
 	}
 	return err
 }
 
-// asDependent returns what o's owners call for. Failing that, it may say why o needs another look.
-func (c *Collector) asDependent(ctx context.Context, o *ownership.Object) (*ownership.Action, error) {
-	states, enough := c.graph.States(o)
+// decideAsDependent returns the write that o's owners call for, and reads them from the cluster if
+// the graph is not evidence enough. With no write to make, it returns an error if o has to be
+// looked at again.
+func (c *Collector) decideAsDependent(ctx context.Context, o *ownership.Object) (*ownership.Action, error) {
+	states, enough := c.graph.OwnerStates(o)
 	if enough {
-		return c.graph.Decide(o, states, false), nil
+		return c.graph.DecideAsDependent(o, states, false), nil
 	}
-	c.warnOfOwnersElsewhere(o)
-	if _, ok := c.censuses(o, states); !ok {
-		return nil, errAwaitsCensus
+	c.warnOfOwnersInOtherNamespaces(o)
+	// Wait for the catch-ups before reading the owners, so that the reads are recent when they are
+	// acted on. The loop asks again, because a read may show a foreground deletion that the graph
+	// does not have yet.
+	if _, ok := c.catchUpsFor(o, states); !ok {
+		return nil, errAwaitingCatchUp
 	}
 	err := c.owners.resolve(ctx, o, states)
 	for {
-		taken, ok := c.censuses(o, states)
+		caughtUp, ok := c.catchUpsFor(o, states)
 		if !ok {
-			return nil, errAwaitsCensus
+			return nil, errAwaitingCatchUp
 		}
-		hidden := slices.ContainsFunc(taken, func(t booked) bool { return len(hiding(t.blind, o)) > 0 })
-		action := c.graph.Decide(o, states, hidden)
+		mayHaveUnseenDependents := slices.ContainsFunc(caughtUp, func(d deletionCatchUp) bool { return len(mayHoldDependentsOf(d.result.unreadable, o)) > 0 })
+		action := c.graph.DecideAsDependent(o, states, mayHaveUnseenDependents)
 		if action == nil {
-			// The cluster has an owner that the graph lacks, and perhaps no informer will ever show it.
-			return nil, cmp.Or[error](err, errNotYet)
+			// o stays because of an owner that the graph does not show as the cluster does. If that
+			// owner is deleted before an informer has seen it, no event will queue o, so o needs a
+			// retry.
+			return nil, cmp.Or[error](err, errOwnerNotSeenYet)
 		}
-		stale := slices.IndexFunc(taken, func(t booked) bool { return !c.observer.stillHolds(t.census) })
+		stale := slices.IndexFunc(caughtUp, func(d deletionCatchUp) bool { return !c.observer.isStillValid(d.result) })
 		if stale < 0 {
 			return action, nil
 		}
-		c.rounds.expire(taken[stale].deletion)
+		c.catchUps.expire(caughtUp[stale].deletion)
 	}
 }
 
-// booked is the census that was taken for a deletion.
-type booked struct {
-	deletion
-	census
+// A deletionCatchUp is a deletion, and the finished catch-up that began after it was seen.
+type deletionCatchUp struct {
+	deletion deletion
+	result   catchUp
 }
 
-// censuses returns one for each Waiting owner, or false if some has had none. That owner is
-// to wait for o's own dependents too, and only a census tells whether the graph has them.
-func (c *Collector) censuses(o *ownership.Object, states []ownership.State) (all []booked, ok bool) {
+// catchUpsFor returns the finished catch-up of each of o's owners that is in foreground deletion.
+// It reports false if one has not finished, and o is then queued when it has.
+//
+// Such an owner has to wait for o's own dependents too, so o is deleted in the foreground if it has
+// any. Only after a catch-up can the graph be trusted to say that it has none.
+func (c *Collector) catchUpsFor(o *ownership.Object, states []ownership.State) (all []deletionCatchUp, ok bool) {
 	for i, state := range states {
-		if state == ownership.Waiting {
+		if state == ownership.DeletingDependents {
 			d := deletion{o.Owners[i].UID, state}
-			taken, ok := c.rounds.since(d, o.Key)
+			caughtUp, ok := c.catchUps.resultFor(d, o.Key)
 			if !ok {
 				return nil, false
 			}
-			all = append(all, booked{d, taken})
+			all = append(all, deletionCatchUp{d, caughtUp})
 		}
 	}
 	return all, true
 }
 
-// asOwner returns the next step in o's own orphan or foreground deletion.
-func (c *Collector) asOwner(o *ownership.Object) (action *ownership.Action, err error) {
-	if action = c.graph.Finish(o); action == nil || action.Verb != ownership.Release {
+// decideAsOwner returns the next write in o's own orphan or foreground deletion, if there is one.
+// It returns a Release only if the graph still calls for one after a catch-up.
+func (c *Collector) decideAsOwner(o *ownership.Object) (action *ownership.Action, err error) {
+	if action = c.graph.DecideAsOwner(o); action == nil || action.Verb != ownership.Release {
 		if o.State() == ownership.Orphaning {
-			c.rounds.expire(deletion{o.UID, ownership.Orphaning}) // a dependent that it missed would be deleted, so the census comes last
+			// o still has dependents. Require a catch-up that begins after the last of them has
+			// been detached, since one that was missed would be deleted once o is gone.
+			c.catchUps.expire(deletion{o.UID, ownership.Orphaning})
 		}
 		return action, nil
 	}
-	if err := c.withCensus(o, o.State(), o.Finalizer(), func() { action = c.graph.Finish(o) }); err != nil {
+	if err := c.afterCatchUp(o, o.State(), o.Finalizer(), func() { action = c.graph.DecideAsOwner(o) }); err != nil {
 		return nil, err
 	}
 	return action, nil
 }
 
-// withCensus calls look on a graph that has all that was written before o's deletion. Only
-// if it returns nil can what look saw be relied on.
-func (c *Collector) withCensus(o *ownership.Object, state ownership.State, finalizer string, look func()) error {
+// afterCatchUp calls read once the graph and the catalog have everything that was written before
+// o's deletion. state says which deletion that is, and finalizer is named in the error if a
+// resource that may hold o's dependents is unreadable.
+//
+// The caller may rely on what read saw only if the result is nil. It is errAwaitingCatchUp if the
+// catch-up has not finished.
+func (c *Collector) afterCatchUp(o *ownership.Object, state ownership.State, finalizer string, read func()) error {
 	d := deletion{o.UID, state}
-	if err := hold(o, finalizer, c.observer.knownBlindSpots()); err != nil {
-		c.rounds.expire(d)
+	if err := checkFinalizerHeld(o, finalizer, c.observer.knownUnreadable()); err != nil {
+		c.catchUps.expire(d)
 		return err
 	}
 	for {
-		taken, ok := c.rounds.since(d, o.Key)
+		caughtUp, ok := c.catchUps.resultFor(d, o.Key)
 		if !ok {
-			return errAwaitsCensus
+			return errAwaitingCatchUp
 		}
-		look()
-		err := hold(o, finalizer, taken.blind)
-		if err == nil && c.observer.stillHolds(taken) {
+		read()
+		err := checkFinalizerHeld(o, finalizer, caughtUp.unreadable)
+		if err == nil && c.observer.isStillValid(caughtUp) {
 			return nil
 		}
-		if c.rounds.expire(d); err != nil {
+		if c.catchUps.expire(d); err != nil {
 			return err
 		}
 	}
 }
 
-// hold returns an error if o has to keep a finalizer because of some blind spots.
-func hold(o *ownership.Object, finalizer string, blind []BlindSpot) error {
-	if blind = hiding(blind, o); len(blind) == 0 {
+// checkFinalizerHeld returns an error with the cause Held if o has to keep a finalizer, because one
+// of the unreadable resources may hold a dependent of o.
+func checkFinalizerHeld(o *ownership.Object, finalizer string, unreadable []UnreadableResource) error {
+	if unreadable = mayHoldDependentsOf(unreadable, o); len(unreadable) == 0 {
 		return nil
 	}
-	return &setback{cause: Held, error: fmt.Errorf("its finalizer %s stays while a dependent may be out of sight: %s", finalizer, summarize(blind))}
+	return &retryError{cause: Held, error: fmt.Errorf("its finalizer %s stays until every resource that may hold a dependent can be read: %s", finalizer, summarize(unreadable))}
 }
 
+// apply makes a write, and counts and logs it.
 func (c *Collector) apply(ctx context.Context, o *ownership.Object, action *ownership.Action) error {
 	applied, err := c.client.apply(ctx, o, action)
 	if err != nil {
 		return fmt.Errorf("cannot %s it: %w", action.Verb, err)
 	}
-	c.progress.Add(1)
+	c.writes.Add(1)
 	if applied {
 		c.applied[action.Verb].Add(1)
 		klog.FromContext(ctx).V(2).Info("Wrote to an object", "action", action.Verb,
 			"object", o.String(), "namespace", o.Namespace, "uid", o.UID, "reason", action.Reason)
 	}
 	return nil
-}
-
-func (c *Collector) report(ctx context.Context, o *ownership.Object, err error) {
-	if causeOf(err) == Unresolved {
-		klog.FromContext(ctx).Info("Keeping this object and any like it, since an owner cannot be looked up",
-			"object", o.String(), "namespace", o.Namespace, "reason", err.Error())
-		return
-	}
-	klog.FromContext(ctx).Error(err, "Cannot collect an object yet", "object", o.String(), "namespace", o.Namespace)
-	if causeOf(err) == Held {
-		c.recorder.Event(referenceTo(o), corev1.EventTypeWarning, "FinalizerHeld", err.Error())
-	}
-}
-
-// warnOfOwnersElsewhere records the event by which Kubernetes' users know to find invalid references.
-func (c *Collector) warnOfOwnersElsewhere(o *ownership.Object) {
-	for _, ref := range o.Owners {
-		if owner := c.graph.Find(ref); owner != nil && owner.Namespace != "" && owner.Namespace != o.Namespace {
-			c.recorder.Eventf(referenceTo(o), corev1.EventTypeWarning, "OwnerRefInvalidNamespace",
-				"its owner %s is in another namespace, and an owner must be in its dependent's or in none", ownership.OwnerName(ref))
-		}
-	}
-}
-
-func referenceTo(o *ownership.Object) *corev1.ObjectReference {
-	return &corev1.ObjectReference{
-		APIVersion: o.Resource.GroupVersion().String(), Kind: o.Resource.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID,
-	}
 }

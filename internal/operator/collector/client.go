@@ -37,7 +37,7 @@ const (
 
 var errNoEffect = errors.New("the write was accepted and had no effect; look for a mutating webhook or policy that undoes it")
 
-// A client reads and writes single objects, under one rate limit.
+// A client reads owners and writes to objects, all under one rate limit.
 type client struct {
 	metadata metadata.Interface
 	core     corev1client.CoreV1Interface
@@ -46,7 +46,7 @@ type client struct {
 func newClient(config *rest.Config) (*client, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = requestTimeout
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return viewGuard{next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return nodeViewGuard{next} })
 	if config.QPS == 0 {
 		config.QPS = DefaultQPS
 	}
@@ -68,11 +68,12 @@ func newClient(config *rest.Config) (*client, error) {
 	return c, err
 }
 
-// A viewGuard fails a 404 that a kubefan gateway made itself. A gateway forwards the gets
-// that it cannot answer, except in a node's view, where 404 means only "not on this node".
-type viewGuard struct{ next http.RoundTripper }
+// A nodeViewGuard turns a 404 that a kubefan gateway made itself into an error. A gateway forwards
+// a get for an object that it does not have, except in a node view. There a 404 means only that the
+// object does not belong to that node, and taking the owner for gone would delete its dependents.
+type nodeViewGuard struct{ next http.RoundTripper }
 
-func (g viewGuard) RoundTrip(request *http.Request) (*http.Response, error) {
+func (g nodeViewGuard) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := g.next.RoundTrip(request)
 	if err == nil && response.StatusCode == http.StatusNotFound && response.Header.Get(status.SourceHeader) == status.SourceMirror {
 		response.Body.Close()
@@ -81,9 +82,9 @@ func (g viewGuard) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (g viewGuard) WrappedRoundTripper() http.RoundTripper { return g.next }
+func (g nodeViewGuard) WrappedRoundTripper() http.RoundTripper { return g.next }
 
-// An address is where an object would be.
+// An address is the resource, namespace and name under which to look for an object.
 type address struct {
 	resource        *catalog.Resource
 	namespace, name string
@@ -95,9 +96,10 @@ func (c *client) in(r *catalog.Resource, namespace string) metadata.ResourceInte
 	return c.metadata.Resource(r.GroupVersionResource).Namespace(namespace)
 }
 
-// isVacant reports whether err is a 404 that names the object at a. A proxy, a server
-// that is starting and a resource that is no longer served all answer 404 too.
-func (a address) isVacant(err error) bool {
+// isMissing reports whether err shows that there is no object at a. That takes a 404 whose Status
+// names the object. Any other 404 may come from a proxy, from a server that is starting, or for a
+// resource that is no longer served.
+func (a address) isMissing(err error) bool {
 	failure, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || failure.ErrStatus.Reason != metav1.StatusReasonNotFound || apierrors.IsUnexpectedServerError(err) {
 		return false
@@ -107,11 +109,12 @@ func (a address) isVacant(err error) bool {
 		(details.Kind == a.resource.Resource || strings.EqualFold(details.Kind, a.resource.Kind))
 }
 
-// get returns nil if there is no object at a. An object may come from a gateway's cache.
+// get returns the object at a, or nil if there is none. The object may be out of date, because a
+// gateway with --cached-gets answers from its mirror.
 func (c *client) get(ctx context.Context, a address) (*ownership.Object, error) {
 	object, err := c.in(a.resource, a.namespace).Get(ctx, a.name, metav1.GetOptions{})
 	switch {
-	case a.isVacant(err):
+	case a.isMissing(err):
 		return nil, nil
 	case apierrors.IsNotFound(err):
 		return nil, fmt.Errorf("the 404 does not name it: %w", err)
@@ -121,7 +124,8 @@ func (c *client) get(ctx context.Context, a address) (*ownership.Object, error) 
 	return ownership.NewObject(a.resource, object), nil
 }
 
-// getUncached looks for the object with a consistent list, which no cache answers.
+// getUncached is like get, but never returns an outdated object. It uses a consistent list by name,
+// which a gateway may not answer with older data.
 func (c *client) getUncached(ctx context.Context, a address) (*ownership.Object, error) {
 	list, err := c.in(a.resource, a.namespace).List(ctx, byName(a.name))
 	if err != nil {
@@ -132,6 +136,7 @@ func (c *client) getUncached(ctx context.Context, a address) (*ownership.Object,
 			return ownership.NewObject(a.resource, &list.Items[i]), nil
 		}
 	}
+	// An empty list is not taken as evidence that the object is gone. Require a 404 that names it.
 	if o, err := c.get(ctx, a); o == nil {
 		return nil, err
 	}
@@ -142,12 +147,15 @@ func byName(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
-// apply carries out an action, unless o has gone or its ownership has changed, of which an
-// informer will tell. Every try names the resourceVersion at which the ownership was seen.
+// apply carries out an action on the version o. After a conflict it reads the object, and tries
+// again with the new resourceVersion if only fields that the rules do not look at have changed.
+//
+// If the object has gone or its ownership has changed, the action may no longer be right, and apply
+// returns false and no error. The informer's event for that change leads to a new decision.
 func (c *client) apply(ctx context.Context, o *ownership.Object, action *ownership.Action) (applied bool, err error) {
 	for range maxConflicts {
 		switch err = c.write(ctx, o, action); {
-		case addressOf(o).isVacant(err):
+		case addressOf(o).isMissing(err):
 			return false, nil
 		case !apierrors.IsConflict(err):
 			return err == nil, err
@@ -161,6 +169,7 @@ func (c *client) apply(ctx context.Context, o *ownership.Object, action *ownersh
 	return false, err
 }
 
+// write sends one delete or patch, with o's UID and resourceVersion as preconditions.
 func (c *client) write(ctx context.Context, o *ownership.Object, action *ownership.Action) error {
 	objects := c.in(o.Resource, o.Namespace)
 	if action.Verb == ownership.Delete {
@@ -180,14 +189,16 @@ func (c *client) write(ctx context.Context, o *ownership.Object, action *ownersh
 	if err != nil {
 		return err
 	}
-	patched, err := objects.Patch(ctx, o.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: user})
+	patched, err := objects.Patch(ctx, o.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: componentName})
 	if err == nil && !tookEffect(o, ownership.NewObject(o.Resource, patched)) {
 		return errNoEffect
 	}
 	return err
 }
 
-// tookEffect judges a patch by its answer. One that ends the object gets no new resourceVersion.
+// tookEffect reports whether the server's answer to a patch shows that the patch was stored. A
+// mutating webhook can undo one without an error. A stored patch gives the object a new
+// resourceVersion, unless it removed the last finalizer and so the object itself.
 func tookEffect(before, after *ownership.Object) bool {
 	ended := after.Terminating && len(after.Finalizers) == 0
 	return !after.SameOwnership(before) && (ended || after.ResourceVersion != before.ResourceVersion)

@@ -1,13 +1,3 @@
-// Package collector is a garbage collector for owner references.
-//
-// An observer fills an ownership.Graph from shared informers, and each change queues the
-// objects that it may affect. An attempt looks only at the present state of one object,
-// and makes at most one write. The collector keeps nothing that a restart would lose.
-//
-// Three things keep it from deleting wrongly. An owner is gone only when a live read says
-// so (ownerReader). A write names the version of the object that it was decided on
-// (client.apply). And a finalizer is released only after a census has shown that the
-// graph has every dependent (rounds).
 package collector
 
 import (
@@ -34,19 +24,21 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
 
-// DefaultWorkers is as many as kube-controller-manager has.
+// DefaultWorkers is the default for Options.Workers. It is kube-controller-manager's default too.
 const DefaultWorkers = 20
 
-// upkeepInterval is how often a collector drops what it no longer needs, and reports new blind spots.
-const upkeepInterval = 5 * time.Second
+// maintenanceInterval is how often maintain does its periodic work.
+const maintenanceInterval = 5 * time.Second
 
 // Options configure a Collector. Only Config is required.
 type Options struct {
 	Config *rest.Config
-	// Pool is a pool that somebody else runs. The default is one of the collector's own.
+	// Pool is a pool of informers to share, which the caller runs. By default the collector makes
+	// and runs its own.
 	Pool *informers.Pool
 
-	// Resources, if set, are the only ones to touch, and IgnoreResources are never touched.
+	// Resources, if set, are the only resources to read and write. IgnoreResources are never read
+	// or written. Both take names such as "secrets", "deployments.apps" or "*.example.com".
 	Resources, IgnoreResources []string
 	// DeleteNamespaces empties and finalizes terminating namespaces.
 	DeleteNamespaces bool
@@ -61,22 +53,25 @@ type Collector struct {
 	client   *client
 	owners   *ownerReader
 	queue    *queue
-	rounds   *rounds
-	setbacks *setbacks
+	catchUps *catchUpScheduler
+	retries  *retryTracker
 	recorder toolsrecord.EventRecorder // set by Run
 
 	deleteNamespaces bool
-	emptying         sync.Map // the Key of each namespace that is being emptied, by name
+	emptying         sync.Map // from the name of each namespace that is being emptied to its ownership.Key
 
-	// progress counts the writes that have returned, applied or overtaken. An event follows each.
-	progress atomic.Uint64
-	applied  map[ownership.Verb]*atomic.Uint64
+	// writes counts the writes that were applied, or that were dropped because the object had
+	// changed or gone. Either way an informer event follows, which may bring more work, so Settled
+	// goes on for as long as this grows.
+	writes atomic.Uint64
+	// applied counts the writes that were applied, for Stats. The map itself never changes.
+	applied map[ownership.Verb]*atomic.Uint64
 
-	used             atomic.Bool
-	started, stopped chan struct{}
+	used             atomic.Bool   // Run or Survey has been called
+	started, stopped chan struct{} // closed when Run begins, and when Run or Survey ends
 }
 
-// New returns a Collector, on which either Run or Survey may be called, once.
+// New validates the options and returns a Collector. Call either Run or Survey on it, once.
 func New(options Options) (*Collector, error) {
 	switch {
 	case options.Config == nil:
@@ -87,7 +82,7 @@ func New(options Options) (*Collector, error) {
 		return nil, errors.New("namespaces cannot be deleted while resources are left out, whose objects would show up in the next namespace of that name")
 	}
 	config := rest.CopyConfig(options.Config)
-	// It reads every resource, so it would be told of each that is deprecated.
+	// The collector reads every resource, so it would log a warning for each deprecated one.
 	config.WarningHandler, config.WarningHandlerWithContext = nil, rest.NoWarnings{}
 	ob, err := newObserver(config, options)
 	if err != nil {
@@ -103,10 +98,10 @@ func New(options Options) (*Collector, error) {
 		observer:         ob,
 		graph:            ob.graph,
 		client:           client,
-		owners:           &ownerReader{observer: ob, client: client, readings: map[types.UID]map[claim]*reading{}},
+		owners:           &ownerReader{observer: ob, client: client, reads: map[types.UID]map[referenceTarget]*ownerRead{}},
 		queue:            q,
-		rounds:           newRounds(ob, q, newPace(config)),
-		setbacks:         newSetbacks(q),
+		catchUps:         newCatchUpScheduler(ob, q, newCatchUpLimiter(config)),
+		retries:          newRetryTracker(q),
 		deleteNamespaces: options.DeleteNamespaces,
 		applied:          map[ownership.Verb]*atomic.Uint64{ownership.Delete: {}, ownership.Detach: {}, ownership.Unblock: {}, ownership.Release: {}},
 		started:          make(chan struct{}),
@@ -118,11 +113,12 @@ func New(options Options) (*Collector, error) {
 
 func newObserver(config *rest.Config, options Options) (ob *observer, err error) {
 	ob = &observer{pool: options.Pool, ownsPool: options.Pool == nil, graph: ownership.NewGraph()}
-	if ob.scope, err = newScope(options.Resources, options.IgnoreResources); err != nil {
+	if ob.filter, err = newResourceFilter(options.Resources, options.IgnoreResources); err != nil {
 		return nil, err
 	}
-	// Watches must not time out, and censuses have a pace of their own.
 	config = rest.CopyConfig(config)
+	// This config is for watches, which must not time out, and for the lists of a catch-up, which
+	// catchUpLimiter limits.
 	config.Timeout, config.QPS, config.RateLimiter = 0, -1, nil
 	config.DisableCompression = true // or each watch would keep a decompressor of 40 KiB
 	if ob.metadata, err = metadata.NewForConfig(config); err != nil {
@@ -134,7 +130,8 @@ func newObserver(config *rest.Config, options Options) (ob *observer, err error)
 	return ob, err
 }
 
-// logRetry is quiet, since keepUp reports a resource that fails once and not at each retry.
+// logRetry logs a failed list or watch only at a high verbosity. maintain reports each failing
+// resource once, which is more useful than an error at every retry.
 func logRetry(ctx context.Context, _ *toolscache.Reflector, err error) {
 	klog.FromContext(ctx).V(2).Info("A list or watch has failed", "err", err)
 }
@@ -151,30 +148,34 @@ func (c *Collector) Run(ctx context.Context) error {
 
 	events := toolsrecord.NewBroadcaster(toolsrecord.WithContext(ctx))
 	events.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: c.client.core.Events("")})
-	c.recorder = events.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: user})
+	c.recorder = events.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: componentName})
 
 	var running sync.WaitGroup
 	c.queue.start(func(key ownership.Key) { c.process(ctx, key) })
-	running.Go(func() { c.rounds.run(ctx) })
-	running.Go(func() { c.keepUp(ctx) })
+	running.Go(func() { c.catchUps.run(ctx) })
+	running.Go(func() { c.maintain(ctx) })
 	close(c.started)
 
 	err := c.observer.run(ctx)
 	cancel()
 	running.Wait()
 	c.queue.stop()
-	for _, key := range c.setbacks.keys() {
-		c.setbacks.clear(key)
+	for _, key := range c.retries.keys() {
+		c.retries.clear(key)
 	}
 	return err
 }
 
+// objectChanged is called when an object is new to the graph, has gone or has changed its State.
+// What was read about it as an owner, and any catch-up for its deletion, is then out of date.
 func (c *Collector) objectChanged(o metav1.Object, gone bool) {
 	c.owners.forget(o.GetUID())
-	c.rounds.forget(o.GetUID())
+	c.catchUps.forget(o.GetUID())
 	if !gone {
 		return
 	}
+	// If the object was in a namespace that is being emptied, that namespace may now be empty. If
+	// it was such a namespace itself, the work on it is over.
 	if namespace, ok := c.emptying.Load(o.GetNamespace()); ok {
 		c.queue.add(namespace.(ownership.Key))
 	} else if namespace, ok := c.emptying.Load(o.GetName()); ok && namespace.(ownership.Key).UID == o.GetUID() {
@@ -182,32 +183,35 @@ func (c *Collector) objectChanged(o metav1.Object, gone bool) {
 	}
 }
 
-// retryAll looks again, with new readings, at every object that met a setback.
+// retryAll queues every object whose last attempt did not finish. It first drops the cached owner
+// reads, so that the new attempts ask the cluster again.
 func (c *Collector) retryAll() {
 	c.owners.prune()
-	c.setbacks.retryAll()
+	c.retries.retryAll()
 }
 
-func (c *Collector) keepUp(ctx context.Context) {
+// maintain logs the names in Options that match no resource. Then, until ctx ends, it periodically
+// prunes the caches and logs each resource that becomes unreadable, or readable again.
+func (c *Collector) maintain(ctx context.Context) {
 	select {
 	case <-c.observer.pool.Catalog().Started():
 	case <-ctx.Done():
 		return
 	}
 	log := klog.FromContext(ctx)
-	for _, p := range c.observer.scope.unmatched(c.observer.pool.Catalog()) {
+	for _, p := range c.observer.filter.unmatched(c.observer.pool.Catalog()) {
 		log.Error(nil, "No resource has this name yet", "name", p.String())
 	}
 
 	var before map[string]bool
 	wait.UntilWithContext(ctx, func(context.Context) {
 		c.owners.prune()
-		c.rounds.prune()
+		c.catchUps.prune()
 
 		now := map[string]bool{}
-		for _, blind := range c.observer.knownBlindSpots() {
-			if now[blind.Resource] = true; !before[blind.Resource] {
-				log.Error(blind.Err, "Cannot watch a resource. Orphan and foreground deletions wait until it is mended or ignored", "resource", blind.Resource)
+		for _, u := range c.observer.knownUnreadable() {
+			if now[u.Resource] = true; !before[u.Resource] {
+				log.Error(u.Err, "Cannot watch a resource. Orphan and foreground deletions wait until it is fixed or ignored", "resource", u.Resource)
 			}
 		}
 		for resource := range before {
@@ -217,32 +221,5 @@ func (c *Collector) keepUp(ctx context.Context) {
 			}
 		}
 		before = now
-	}, upkeepInterval)
-}
-
-// Stats is a Collector's work so far, and its present state.
-type Stats struct {
-	Resources, BlindSpots int
-	Objects, Queued       int
-	Setbacks              map[Cause]int
-	Applied               map[ownership.Verb]uint64
-}
-
-// Stats makes no request.
-func (c *Collector) Stats() Stats {
-	monitors, _ := c.observer.current()
-	stats := Stats{
-		Resources: len(monitors), Objects: c.graph.Len(), Queued: c.queue.len(),
-		Setbacks: map[Cause]int{}, Applied: map[ownership.Verb]uint64{},
-	}
-	if monitors != nil {
-		stats.BlindSpots = len(c.observer.knownBlindSpots())
-	}
-	for _, err := range c.setbacks.errors() {
-		stats.Setbacks[causeOf(err)]++
-	}
-	for verb, n := range c.applied {
-		stats.Applied[verb] = n.Load()
-	}
-	return stats
+	}, maintenanceInterval)
 }

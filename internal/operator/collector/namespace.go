@@ -14,17 +14,19 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
 
-var errNotEmpty = &setback{cause: Pending, error: errors.New("what is left in it is terminating")}
+var errNotEmpty = &retryError{cause: Pending, error: errors.New("what is left in it is terminating")}
 
-// finishes reports whether o is a namespace that the collector has to empty.
-func (c *Collector) finishes(o *ownership.Object) bool {
+// shouldEmpty reports whether o is a terminating namespace, and the collector has been told to
+// delete those.
+func (c *Collector) shouldEmpty(o *ownership.Object) bool {
 	return c.deleteNamespaces && o.Terminating && o.Resource.GroupResource() == namespaces
 }
 
-// finishNamespace deletes what is in a terminating namespace, and finalizes it once it is empty.
+// finishNamespace deletes what is in a terminating namespace, and finalizes it once it is empty. It
+// first waits for a catch-up, so that it knows of every resource that may have objects there.
 func (c *Collector) finishNamespace(ctx context.Context, o *ownership.Object) error {
 	var resources []*catalog.Resource
-	err := c.withCensus(o, ownership.Solid, string(corev1.FinalizerKubernetes), func() {
+	err := c.afterCatchUp(o, ownership.Present, string(corev1.FinalizerKubernetes), func() {
 		resources = preferred(c.observer.pool.Catalog().Served(), "delete", "list")
 	})
 	if err != nil {
@@ -36,7 +38,8 @@ func (c *Collector) finishNamespace(ctx context.Context, o *ownership.Object) er
 		if err != nil {
 			return err
 		}
-		// Read after the contents, this shows that they are not those of a namesake.
+		// Check, after listing the contents, that the namespace is still the same one. Otherwise
+		// they might belong to a new namespace of the same name.
 		list, err := c.client.core.Namespaces().List(ctx, byName(o.Name))
 		if err != nil {
 			return err
@@ -57,8 +60,9 @@ func (c *Collector) finishNamespace(ctx context.Context, o *ownership.Object) er
 	}
 }
 
-// contentsOf returns only the pods while there are any. As in Kubernetes, they go before
-// the network policies and secrets that they rely on.
+// contentsOf lists the objects in a namespace that are to be deleted next: the pods while there are
+// any, and then everything else. As in Kubernetes, pods go before the network policies and secrets
+// that they rely on.
 func (c *Collector) contentsOf(ctx context.Context, namespace string, resources []*catalog.Resource) ([]*ownership.Object, error) {
 	for _, wantPods := range []bool{true, false} {
 		found := make([][]*ownership.Object, len(resources))
@@ -104,16 +108,18 @@ func (c *Collector) deleteAll(ctx context.Context, contents []*ownership.Object)
 	return group.Wait()
 }
 
+// finalize removes the finalizer "kubernetes" from a namespace's spec, which lets the server remove
+// the namespace.
 func (c *Collector) finalize(ctx context.Context, namespace *corev1.Namespace) error {
 	namespace.Spec.Finalizers = slices.DeleteFunc(namespace.Spec.Finalizers, func(f corev1.FinalizerName) bool { return f == corev1.FinalizerKubernetes })
-	finalized, err := c.client.core.Namespaces().Finalize(ctx, namespace, metav1.UpdateOptions{FieldManager: user})
+	finalized, err := c.client.core.Namespaces().Finalize(ctx, namespace, metav1.UpdateOptions{FieldManager: componentName})
 	if err == nil && slices.Contains(finalized.Spec.Finalizers, corev1.FinalizerKubernetes) {
 		err = errNoEffect
 	}
 	if err != nil {
 		return fmt.Errorf("cannot finalize it: %w", err)
 	}
-	c.progress.Add(1)
+	c.writes.Add(1)
 	c.applied[ownership.Release].Add(1)
 	return nil
 }

@@ -16,63 +16,71 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
 
-// user is the collector's name in the pool, in events and in managed fields.
-const user = "garbage-collector"
+// componentName is the collector's name in the informer pool, in events and in managed fields.
+const componentName = "garbage-collector"
 
-// loadPollInterval is how often an observer looks whether a new monitor has loaded.
+// loadPollInterval is how often an observer checks whether a new monitor has finished its first
+// list.
 const loadPollInterval = 50 * time.Millisecond
 
-// An observer keeps a graph filled with the objects of every resource in scope.
+// An observer keeps a graph filled with the objects of every resource that the filter allows. It
+// starts and stops a monitor for each as the catalog of served resources changes.
+//
+// Lock order: syncMu, then mu.
 type observer struct {
 	pool     *informers.Pool
 	ownsPool bool
-	scope    scope
-	metadata metadata.Interface // not rate limited
+	filter   resourceFilter
+	metadata metadata.Interface // for the lists of the catalog's catch-up; not rate limited
 	graph    *ownership.Graph
 	listener listener
 
-	following sync.Mutex // allows one follow at a time, and guards stopped; taken before mu
-	stopped   bool
+	syncMu  sync.Mutex // allows one syncMonitors at a time, and guards stopped
+	stopped bool
 
 	mu       sync.RWMutex // guards the fields below, whose maps are replaced and never changed
 	monitors map[schema.GroupKind]*monitor
 	kinds    kindIndex
 }
 
-// A listener hears from an observer, on any goroutine. It must not block.
+// A listener is the callbacks by which an observer reports changes. They are called on any
+// goroutine, and must not block.
 type listener struct {
-	// changed is called for an object that has arrived, gone or taken another State.
+	// changed is called for an object that is new to the graph, has gone or has another State.
 	changed func(o metav1.Object, gone bool)
-	// affected is then called with the objects whose fate may have been altered.
+	// affected is called after that, with the objects that have to be looked at again.
 	affected func(keys ...ownership.Key)
-	// resourcesChanged is called when the catalog has changed, or a monitor has loaded.
+	// resourcesChanged is called when the catalog has changed, or a monitor has finished its first
+	// list.
 	resourcesChanged func()
 }
 
-// A monitor feeds the graph with one resource.
+// A monitor passes the informer events of one resource to the graph.
 type monitor struct {
 	resource  *catalog.Resource
-	selection *informers.Selection // nil if the pool refused
-	refusal   error
+	selection *informers.Selection // nil if the monitor could not be started
+	startErr  error                // why selection is nil
 }
 
-// err says why the monitor is not current.
+// err returns why the monitor is not being kept up to date, or nil.
 func (m *monitor) err() error {
 	if m.selection == nil {
-		return m.refusal
+		return m.startErr
 	}
 	return m.selection.Err()
 }
 
 func (m *monitor) synced() bool { return m.selection != nil && m.selection.HasSynced() }
 
-// loading is true until the first objects or the first error.
+// loading is true until the monitor's first list has finished or failed.
 func (m *monitor) loading() bool { return !m.synced() && m.err() == nil }
 
-// run follows the catalog until ctx ends, and leaves the graph as it then is.
+// run keeps the monitors in step with the catalog until ctx ends. It leaves the objects in the
+// graph when it returns, which Survey relies on.
 func (ob *observer) run(ctx context.Context) (err error) {
 	if ob.ownsPool {
-		// The pool outlives the selections, which must not see it empty itself.
+		// Stop the pool only after the monitors. They must not see it empty itself as it stops, or
+		// the graph would lose its objects.
 		poolCtx, stopPool := context.WithCancel(context.WithoutCancel(ctx))
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
@@ -88,22 +96,23 @@ func (ob *observer) run(ctx context.Context) (err error) {
 	}
 	defer ob.stop()
 
-	// Until then a kind that the catalog lacks may well be served.
+	// Wait for the catalog to be filled, or owners of every kind would seem not to be served.
 	select {
 	case <-ob.pool.Catalog().Started():
 	case <-ctx.Done():
 	}
 	for ctx.Err() == nil {
 		changed := ob.pool.Catalog().Changed()
-		unsynced := slices.DeleteFunc(ob.follow(), (*monitor).synced)
+		unsynced := slices.DeleteFunc(ob.syncMonitors(), (*monitor).synced)
 		ob.listener.resourcesChanged()
-		ob.awaitChange(ctx, changed, unsynced)
+		ob.awaitCatalogOrLoad(ctx, changed, unsynced)
 	}
 	return nil
 }
 
-// awaitChange returns when the catalog changes, or one of the monitors has loaded.
-func (ob *observer) awaitChange(ctx context.Context, changed <-chan struct{}, unsynced []*monitor) {
+// awaitCatalogOrLoad returns when the catalog changes, when one of the unsynced monitors finishes
+// its first list, or when ctx ends.
+func (ob *observer) awaitCatalogOrLoad(ctx context.Context, changed <-chan struct{}, unsynced []*monitor) {
 	for {
 		var poll <-chan time.Time
 		if len(unsynced) > 0 {
@@ -122,10 +131,11 @@ func (ob *observer) awaitChange(ctx context.Context, changed <-chan struct{}, un
 	}
 }
 
-// follow starts and stops monitors to match the catalog, and returns them all.
-func (ob *observer) follow() (all []*monitor) {
-	ob.following.Lock()
-	defer ob.following.Unlock()
+// syncMonitors starts and stops monitors to match the catalog, and returns all that there now are.
+// It also tries again to start those that could not be started.
+func (ob *observer) syncMonitors() (all []*monitor) {
+	ob.syncMu.Lock()
+	defer ob.syncMu.Unlock()
 	if ob.stopped {
 		return nil
 	}
@@ -162,17 +172,17 @@ func (ob *observer) follow() (all []*monitor) {
 // wanted returns the resources to monitor.
 func (ob *observer) wanted(served []*catalog.Resource) []*catalog.Resource {
 	return slices.DeleteFunc(preferred(served, "delete", "list", "watch"), func(r *catalog.Resource) bool {
-		return isEvents(r) || !ob.scope.hasResource(r)
+		return isEvents(r) || !ob.filter.hasResource(r)
 	})
 }
 
 func (ob *observer) startMonitor(r *catalog.Resource) *monitor {
 	ob.graph.Track(r)
 	selection, err := ob.pool.Select(informers.Want{
-		User: user, Kind: r.GroupVersion().WithKind(r.Kind), Form: informers.Ownership, Terms: informers.Everything,
+		User: componentName, Kind: r.GroupVersion().WithKind(r.Kind), Form: informers.Ownership, Terms: informers.Everything,
 	})
 	if err != nil {
-		return &monitor{resource: r, refusal: err}
+		return &monitor{resource: r, startErr: err}
 	}
 	_, err = selection.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 		AddFunc:    func(object any) { ob.set(r, object) },
@@ -181,7 +191,7 @@ func (ob *observer) startMonitor(r *catalog.Resource) *monitor {
 	})
 	if err != nil {
 		selection.Stop()
-		return &monitor{resource: r, refusal: err}
+		return &monitor{resource: r, startErr: err}
 	}
 	return &monitor{resource: r, selection: selection}
 }
@@ -195,8 +205,8 @@ func (ob *observer) set(r *catalog.Resource, object any) {
 	ob.listener.affected(affected...)
 }
 
-// remove takes the event only as a reason to look at the dependents. Whether their owner
-// is gone is for a live read to say.
+// remove handles a delete event. The event only causes the object's dependents to be looked at.
+// Whether their owner is really gone is decided by a read from the cluster.
 func (ob *observer) remove(r *catalog.Resource, object any) {
 	if tombstone, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
 		object = tombstone.Obj
@@ -208,8 +218,8 @@ func (ob *observer) remove(r *catalog.Resource, object any) {
 }
 
 func (ob *observer) stop() {
-	ob.following.Lock()
-	defer ob.following.Unlock()
+	ob.syncMu.Lock()
+	defer ob.syncMu.Unlock()
 	ob.stopped = true
 	for _, m := range ob.monitors {
 		if m.selection != nil {
@@ -218,7 +228,8 @@ func (ob *observer) stop() {
 	}
 }
 
-// current returns what the last follow left.
+// current returns the monitors and the index of kinds as of the last syncMonitors. Both are nil
+// before the first. The caller must not modify them.
 func (ob *observer) current() (map[schema.GroupKind]*monitor, kindIndex) {
 	ob.mu.RLock()
 	defer ob.mu.RUnlock()

@@ -43,19 +43,19 @@ func TestKeyAddedWhileInProgressGetsOneMoreTurnAfterwards(t *testing.T) {
 	})
 }
 
-func TestQueueIsNotIdleUntilPromisedKeysAreDone(t *testing.T) {
+func TestQueueIsNotIdleUntilReservedKeysAreDone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, finish := newQueue(1), make(chan struct{})
 		q.start(func(ownership.Key) { <-finish })
 		defer q.stop()
 
-		keep, idle := q.promise(), q.idle()
-		whilePromised := isClosed(idle)
-		keep(ownership.Key{UID: "a"})
+		add, idle := q.reserve(), q.idle()
+		whileReserved := isClosed(idle)
+		add(ownership.Key{UID: "a"})
 		whileInProgress := isClosed(idle)
 		close(finish)
-		if whilePromised || whileInProgress || !isClosed(idle) {
-			t.Errorf("idle was %t, %t and %t, want true only at the end", whilePromised, whileInProgress, isClosed(idle))
+		if whileReserved || whileInProgress || !isClosed(idle) {
+			t.Errorf("idle was %t, %t and %t, want true only at the end", whileReserved, whileInProgress, isClosed(idle))
 		}
 	})
 }

@@ -18,12 +18,13 @@ var (
 	pods       = schema.GroupResource{Resource: "pods"}
 )
 
-// isEvents is true of the two resources that Kubernetes' collector does not watch either.
+// isEvents reports whether r is one of the two resources for Events. Kubernetes' collector does not
+// watch them either.
 func isEvents(r *catalog.Resource) bool {
 	return r.Resource == "events" && (r.Group == "" || r.Group == "events.k8s.io")
 }
 
-// preferred returns the most stable version of each kind that has these verbs.
+// preferred returns one resource for each kind: the most stable version that supports the verbs.
 func preferred(served []*catalog.Resource, verbs ...string) []*catalog.Resource {
 	best := map[schema.GroupKind]*catalog.Resource{}
 	for _, r := range served {
@@ -36,11 +37,13 @@ func preferred(served []*catalog.Resource, verbs ...string) []*catalog.Resource 
 	return slices.Collect(maps.Values(best))
 }
 
-// A kindIndex finds the resource in which to read an owner. It never changes.
+// A kindIndex maps the apiVersion and kind in an owner reference to the resource from which to read
+// that owner. It is never modified.
 type kindIndex map[schema.GroupVersionKind]*catalog.Resource
 
-// newKindIndex also knows each kind in lower case, as Kubernetes does. A kind that two
-// resources serve has neither, since a 404 from the wrong one would prove nothing.
+// newKindIndex indexes each kind in lower case too, since Kubernetes accepts that in a reference. A
+// kind that two resources serve maps to nil, because a 404 from the wrong one would make an
+// existing owner seem gone.
 func newKindIndex(served []*catalog.Resource) kindIndex {
 	index := kindIndex{}
 	for _, r := range served {

@@ -21,10 +21,10 @@ func TestWriteThatWasUndoneUnseenAffectsItsObjectOnce(t *testing.T) {
 		}
 	}
 	set("1")
-	expect("a write", g.Outdate(g.Get(key)))
+	expect("a write", g.MarkOutdated(g.Get(key)))
 	expect("the relist after it", set("3"), key)
 
 	written := g.Get(key)
 	expect("a further version", set("5"))
-	expect("a write that returns after the relist", g.Outdate(written), key)
+	expect("a write that returns after the relist", g.MarkOutdated(written), key)
 }

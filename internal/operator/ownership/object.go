@@ -1,9 +1,3 @@
-// Package ownership holds who owns whom in a cluster, and Kubernetes' rules for what
-// follows when an owner is deleted. It does no I/O.
-//
-// A Graph is filled from informers, so it may be behind or incomplete. It is evidence
-// enough to keep an object, and never to delete one: whoever calls Decide must have
-// read the Absent and Waiting states from the cluster itself.
 package ownership
 
 import (
@@ -19,8 +13,8 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 )
 
-// An Object is what garbage collection needs to know of one. It never changes, and
-// its slices may be shared with an informer.
+// An Object is the part of a Kubernetes object's metadata that garbage collection depends on. It
+// must not be modified, because its slices may be shared with an informer's cache.
 type Object struct {
 	Key
 	Namespace, Name string
@@ -30,13 +24,14 @@ type Object struct {
 	Terminating     bool
 }
 
-// A Key identifies an object. A UID alone does not: two resources may show the same one.
+// A Key identifies an object. A UID alone is not enough, because an API server may serve the same
+// object, with the same UID, under two resources.
 type Key struct {
 	Resource *catalog.Resource
 	UID      types.UID
 }
 
-// NewObject describes an object of a resource.
+// NewObject returns the Object for o, which belongs to resource. It shares o's slices.
 func NewObject(resource *catalog.Resource, o metav1.Object) *Object {
 	return &Object{
 		Key:             Key{resource, o.GetUID()},
@@ -49,37 +44,44 @@ func NewObject(resource *catalog.Resource, o metav1.Object) *Object {
 	}
 }
 
-// A State is what an owner means to its dependents.
+// A State is the condition of an owner, as far as it matters to the owner's dependents.
 type State int
 
 const (
-	// Unknown is an owner that has yet to be read. Its dependents stay as they are.
+	// Unknown is an owner that has not been read yet, or whose read failed. Its dependents stay as
+	// they are.
 	Unknown State = iota
-	// Unresolvable is an owner that there is no way to read. Its dependents stay.
+	// Unresolvable is an owner that there is no way to read, for example because its kind is not
+	// served. Its dependents are not deleted.
 	Unresolvable
-	// Solid is an owner that exists, even if some other finalizer is all that keeps it.
-	Solid
-	// Orphaning is an owner that goes once nothing refers to it.
+	// Present is an owner that exists and is in neither orphan nor foreground deletion. It may be
+	// terminating, and kept only by somebody else's finalizer.
+	Present
+	// Orphaning is an owner in orphan deletion: it is terminating and has the orphan finalizer. It
+	// goes once the references to it have been removed.
 	Orphaning
-	// Waiting is an owner in foreground deletion, which goes after its dependents.
-	Waiting
-	// Absent is an owner that does not exist where the reference says.
+	// DeletingDependents is an owner in foreground deletion: it is terminating and has the
+	// foregroundDeletion finalizer. It goes after the dependents that block it.
+	DeletingDependents
+	// Absent is an owner that does not exist where the reference says: there is no object of that
+	// name, or it has another UID.
 	Absent
 )
 
-// State returns Solid, Orphaning or Waiting.
+// State returns o's state as an owner: Present, Orphaning or DeletingDependents.
 func (o *Object) State() State {
 	switch {
 	case o.Terminating && slices.Contains(o.Finalizers, metav1.FinalizerOrphanDependents):
 		return Orphaning
 	case o.Terminating && slices.Contains(o.Finalizers, metav1.FinalizerDeleteDependents):
-		return Waiting
+		return DeletingDependents
 	default:
-		return Solid
+		return Present
 	}
 }
 
-// Finalizer returns the finalizer that keeps an Orphaning or Waiting object.
+// Finalizer returns the finalizer that the collector has to remove from o. It has a meaning only if
+// o is Orphaning or DeletingDependents.
 func (o *Object) Finalizer() string {
 	if o.State() == Orphaning {
 		return metav1.FinalizerOrphanDependents
@@ -87,13 +89,15 @@ func (o *Object) Finalizer() string {
 	return metav1.FinalizerDeleteDependents
 }
 
-// SameOwnership reports whether the rules cannot tell two versions of an object apart.
+// SameOwnership reports whether two versions of an object agree in all that the rules look at: the
+// UID, the owner references, the finalizers and whether it is terminating.
 func (o *Object) SameOwnership(other *Object) bool {
 	return o.UID == other.UID && o.Terminating == other.Terminating && slices.Equal(o.Finalizers, other.Finalizers) &&
 		slices.EqualFunc(o.Owners, other.Owners, func(a, b metav1.OwnerReference) bool { return reflect.DeepEqual(a, b) })
 }
 
-// Blocks reports whether o holds up the foreground deletion of that owner.
+// Blocks reports whether o refers to the owner with blockOwnerDeletion set, and so holds up that
+// owner's foreground deletion.
 func (o *Object) Blocks(owner types.UID) bool {
 	return slices.ContainsFunc(o.Owners, func(ref metav1.OwnerReference) bool { return ref.UID == owner && isBlocking(ref) })
 }
@@ -117,7 +121,7 @@ func OwnerKind(ref metav1.OwnerReference) schema.GroupVersionKind {
 	return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind)
 }
 
-// OwnerName returns the name of an owner as Object.String would.
+// OwnerName returns the name of the owner that a reference names, in the form of Object.String.
 func OwnerName(ref metav1.OwnerReference) string {
 	return qualifiedName(OwnerKind(ref).GroupKind(), ref.Name)
 }

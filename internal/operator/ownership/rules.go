@@ -9,69 +9,62 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// A Verb is a kind of Action.
-type Verb string
-
-const (
-	// Delete deletes the object with Action.Policy.
-	Delete Verb = "delete"
-	// Detach removes some references, and leaves Action.Owners.
-	Detach Verb = "detach"
-	// Unblock clears blockOwnerDeletion in some references, and leaves Action.Owners.
-	Unblock Verb = "unblock"
-	// Release removes the orphan or foregroundDeletion finalizer, and leaves Action.Finalizers.
-	Release Verb = "release"
-)
-
-// An Action is one write to an object. It is right only for the version that it was decided on.
-type Action struct {
-	Verb       Verb
-	Policy     metav1.DeletionPropagation
-	Owners     []metav1.OwnerReference
-	Finalizers []string
-	Reason     string
-}
-
-// States returns what the graph knows of each of o's owners, which is never Absent. It also
-// reports whether that is enough for Decide. If not, the caller must replace all but
-// Orphaning with what the cluster says.
-func (g *Graph) States(o *Object) (states []State, enough bool) {
+// OwnerStates returns the state of each of o's owners according to the graph, in the order of
+// o.Owners. An owner that the graph lacks is Unknown, never Absent.
+//
+// enough is true if these states can be passed to DecideAsDependent as they are, which is when they
+// cannot lead to a deletion. Otherwise the caller must first replace each state but Orphaning with
+// what it reads from the cluster.
+func (g *Graph) OwnerStates(o *Object) (states []State, enough bool) {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	states = make([]State, len(o.Owners))
 	for i, ref := range o.Owners {
-		// Kubernetes orphans by UID, however wrong the rest of the reference is.
-		if owner := g.leaving[ref.UID]; owner != nil && owner.State() == Orphaning {
+		// Kubernetes orphans every object that refers to the owner's UID, even if the kind, the
+		// name or the namespace is wrong.
+		if owner := g.finalizing[ref.UID]; owner != nil && owner.State() == Orphaning {
 			states[i] = Orphaning
 		} else if owner := g.owner(o, ref); owner != nil {
 			states[i] = owner.State()
 		}
 	}
-	return states, o.Terminating || !slices.Contains(states, Unknown) && !slices.Contains(states, Waiting)
+	return states, o.Terminating || !slices.Contains(states, Unknown) && !slices.Contains(states, DeletingDependents)
 }
 
-// Decide returns what to do with o as a dependent, given the state of each owner, or nil.
-// With hidden, o may have dependents of its own that the graph lacks.
-func (g *Graph) Decide(o *Object, states []State, hidden bool) *Action {
+// DecideAsDependent returns the write that o's owners call for, or nil if o stays as it is. states
+// has the state of each owner, in the order of o.Owners.
+//
+// mayHaveUnseenDependents says that o may have dependents which the graph lacks, because some
+// resource cannot be read. A foreground deletion then treats o as if it had dependents.
+func (g *Graph) DecideAsDependent(o *Object, states []State, mayHaveUnseenDependents bool) *Action {
 	switch {
 	case len(states) == 0:
 		return nil
 	case !o.Terminating && slices.Contains(states, Unknown):
-		// That owner may be gone, and must then be dropped along with one that is orphaning.
+		// Wait, even if another owner is orphaning o. The unknown owner may turn out to be
+		// gone, and both references must then be removed in one write (see below).
 		return nil
 	case o.Terminating || slices.Contains(states, Unresolvable):
+		// Either o is already being deleted, or it has an owner that may exist. All that is
+		// left to do is to let the orphaning owners finish.
 		return detach(o, states, Orphaning)
-	case slices.Contains(states, Solid) || slices.Contains(states, Orphaning):
-		// An orphaning owner keeps o too. Dropping only that reference would leave o to
-		// be deleted for the sake of owners that may have gone first.
-		return detach(o, states, Orphaning, Waiting, Absent)
+	case slices.Contains(states, Present) || slices.Contains(states, Orphaning):
+		// o stays, and loses its references to the owners that are gone or going. An orphaning
+		// owner keeps o just as a present one does. If only the reference to it were removed,
+		// the references to owners that are gone would remain, and o would then be deleted.
+		return detach(o, states, Orphaning, DeletingDependents, Absent)
 	}
 
-	action := &Action{Verb: Delete, Policy: metav1.DeletePropagationBackground, Reason: explain(o, states, Waiting, Absent)}
+	// Every owner is gone or in foreground deletion, so o is deleted. The policy is foreground if
+	// an owner has to wait for o's own dependents too, and otherwise the one that o's finalizers
+	// ask for.
+	action := &Action{Verb: Delete, Policy: metav1.DeletePropagationBackground, Reason: explain(o, states, DeletingDependents, Absent)}
 	switch {
-	case slices.Contains(states, Waiting) && (hidden || g.HasDependents(o.UID)):
-		// Kubernetes takes this for a cycle, without looking further.
-		if dependent := g.waitingDependent(o); dependent != nil && slices.ContainsFunc(o.Owners, isBlocking) {
+	case slices.Contains(states, DeletingDependents) && (mayHaveUnseenDependents || g.HasDependents(o.UID)):
+		// If a dependent of o is already in foreground deletion, it may be the owner that waits for
+		// o, and the two would wait for each other. Kubernetes does not check whether there really
+		// is a cycle, and makes o stop blocking its owners. So does this.
+		if dependent := g.dependentInForegroundDeletion(o); dependent != nil && slices.ContainsFunc(o.Owners, isBlocking) {
 			return unblock(o, isBlocking, "its dependent "+dependent.String()+" is in foreground deletion too, which may be a cycle")
 		}
 		action.Policy = metav1.DeletePropagationForeground
@@ -83,9 +76,10 @@ func (g *Graph) Decide(o *Object, states []State, hidden bool) *Action {
 	return action
 }
 
-// Finish returns what to do with o as an Orphaning or Waiting owner, or nil while it has
-// dependents to wait for. A Release is right only if the graph has all of them.
-func (g *Graph) Finish(o *Object) *Action {
+// DecideAsOwner returns the next write in o's own orphan or foreground deletion. It returns nil if
+// o is in neither, or still has dependents to wait for. A Release is correct only if the graph has
+// all of o's dependents, which the caller has to make sure of.
+func (g *Graph) DecideAsOwner(o *Object) *Action {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	switch o.State() {
@@ -94,14 +88,15 @@ func (g *Graph) Finish(o *Object) *Action {
 			return nil
 		}
 		return release(o, "nothing refers to it")
-	case Waiting:
-		closesCycle := func(ref metav1.OwnerReference) bool { return g.waitsFor(ref, o.UID, sets.New[types.UID]()) }
+	case DeletingDependents:
+		closesCycle := func(ref metav1.OwnerReference) bool { return g.blocksTransitively(ref, o.UID, sets.New[types.UID]()) }
 		if slices.ContainsFunc(o.Owners, closesCycle) {
 			return unblock(o, closesCycle, "it is in a cycle of objects that all wait for each other")
 		}
 		for key := range g.dependents[o.UID] {
-			// One that does not block still gets its turn first. Afterwards another
-			// finalizer may keep o, which would then be Solid.
+			// A dependent that does not block is waited for too, until its deletion has begun or
+			// has failed. If o were released first and another finalizer kept it, o would be
+			// Present again, and that dependent would not be deleted.
 			if dependent := g.get(key); dependent.Blocks(o.UID) || !dependent.Terminating && !g.stuck.Has(key) {
 				return nil
 			}
@@ -112,27 +107,32 @@ func (g *Graph) Finish(o *Object) *Action {
 	}
 }
 
-// waitsFor reports whether blocking references lead from ref up to target, through Waiting objects only.
-func (g *Graph) waitsFor(ref metav1.OwnerReference, target types.UID, visited sets.Set[types.UID]) bool {
-	owner := g.leaving[ref.UID]
-	if !isBlocking(ref) || owner == nil || owner.State() != Waiting || visited.Has(ref.UID) {
+// blocksTransitively reports whether a chain of blocking references leads from ref to the owner
+// target, with every owner on the way in foreground deletion. If ref is one of target's own
+// references, that is a cycle in which no member can finish.
+func (g *Graph) blocksTransitively(ref metav1.OwnerReference, target types.UID, visited sets.Set[types.UID]) bool {
+	owner := g.finalizing[ref.UID]
+	if !isBlocking(ref) || owner == nil || owner.State() != DeletingDependents || visited.Has(ref.UID) {
 		return false
 	}
 	visited.Insert(ref.UID)
-	return ref.UID == target || slices.ContainsFunc(owner.Owners, func(next metav1.OwnerReference) bool { return g.waitsFor(next, target, visited) })
+	return ref.UID == target || slices.ContainsFunc(owner.Owners, func(next metav1.OwnerReference) bool { return g.blocksTransitively(next, target, visited) })
 }
 
-func (g *Graph) waitingDependent(o *Object) *Object {
+// dependentInForegroundDeletion returns one of o's dependents that is DeletingDependents, or nil.
+func (g *Graph) dependentInForegroundDeletion(o *Object) *Object {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	for key := range g.dependents[o.UID] {
-		if dependent := g.get(key); dependent.State() == Waiting {
+		if dependent := g.get(key); dependent.State() == DeletingDependents {
 			return dependent
 		}
 	}
 	return nil
 }
 
+// detach returns the action that removes o's references to the owners whose state is among from, or
+// nil if it has none.
 func detach(o *Object, states []State, from ...State) *Action {
 	var kept []metav1.OwnerReference
 	for i, ref := range o.Owners {
@@ -146,6 +146,7 @@ func detach(o *Object, states []State, from ...State) *Action {
 	return &Action{Verb: Detach, Owners: kept, Reason: explain(o, states, from...)}
 }
 
+// unblock returns the action that clears blockOwnerDeletion in the chosen references.
 func unblock(o *Object, chosen func(metav1.OwnerReference) bool, reason string) *Action {
 	owners := slices.Clone(o.Owners)
 	for i, ref := range owners {
@@ -156,48 +157,25 @@ func unblock(o *Object, chosen func(metav1.OwnerReference) bool, reason string) 
 	return &Action{Verb: Unblock, Owners: owners, Reason: reason}
 }
 
+// release returns the action that removes o.Finalizer and keeps the other finalizers.
 func release(o *Object, reason string) *Action {
 	kept := slices.DeleteFunc(slices.Clone(o.Finalizers), func(finalizer string) bool { return finalizer == o.Finalizer() })
 	return &Action{Verb: Release, Finalizers: kept, Reason: reason}
 }
 
-var predicates = map[State]string{
-	Orphaning: " is orphaning its dependents",
-	Waiting:   " is in foreground deletion",
-	Absent:    " is gone",
+var stateDescriptions = map[State]string{
+	Orphaning:          " is orphaning its dependents",
+	DeletingDependents: " is in foreground deletion",
+	Absent:             " is gone",
 }
 
+// explain returns an Action's Reason. It names each of o's owners whose state is among relevant.
 func explain(o *Object, states []State, relevant ...State) string {
 	var clauses []string
 	for i, ref := range o.Owners {
 		if slices.Contains(relevant, states[i]) {
-			clauses = append(clauses, "its owner "+OwnerName(ref)+predicates[states[i]])
+			clauses = append(clauses, "its owner "+OwnerName(ref)+stateDescriptions[states[i]])
 		}
 	}
 	return strings.Join(clauses, ", and ")
-}
-
-// Outcome returns what kube-apiserver would make of o after the action, and whether that
-// leaves nothing in its metadata to keep it.
-func (a *Action) Outcome(o *Object) (after *Object, free bool) {
-	after = new(*o)
-	switch a.Verb {
-	case Detach, Unblock:
-		after.Owners = a.Owners
-		return after, false
-	case Release:
-		after.Finalizers = a.Finalizers
-	case Delete:
-		after.Terminating = true
-		after.Finalizers = slices.DeleteFunc(slices.Clone(o.Finalizers), func(finalizer string) bool {
-			return finalizer == metav1.FinalizerOrphanDependents || finalizer == metav1.FinalizerDeleteDependents
-		})
-		switch a.Policy {
-		case metav1.DeletePropagationOrphan:
-			after.Finalizers = append(after.Finalizers, metav1.FinalizerOrphanDependents)
-		case metav1.DeletePropagationForeground:
-			after.Finalizers = append(after.Finalizers, metav1.FinalizerDeleteDependents)
-		}
-	}
-	return after, len(after.Finalizers) == 0
 }

@@ -1,4 +1,12 @@
-// Package daemon runs a garbage collector as a process of its own, with leader election and metrics.
+// Package daemon runs a garbage collector as a process of its own, for the command kubefan gc. It
+// adds leader election, and serves metrics and a liveness check.
+//
+// With leader election it collects only while it holds a Lease, and gives the Lease up only after
+// the collector has stopped. It does not stand for election again: losing the Lease is an error,
+// and the process is expected to exit and be restarted.
+//
+// The main hazard is that the metrics are served over plain HTTP, to anyone who can reach the
+// address.
 package daemon
 
 import (
@@ -23,7 +31,7 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/collector"
 )
 
-// The terms of the lease are kube-controller-manager's.
+// The timing of leader election. These are kube-controller-manager's defaults.
 const (
 	leaseDuration = 15 * time.Second
 	renewDeadline = 10 * time.Second
@@ -34,7 +42,7 @@ const (
 type Options struct {
 	collector.Options
 
-	// LeaderElect collects only while holding the Lease of this namespace and name.
+	// LeaderElect collects only while holding the Lease that the next two fields name.
 	LeaderElect               bool
 	LeaseNamespace, LeaseName string
 
@@ -42,7 +50,7 @@ type Options struct {
 	MetricsAddress string
 }
 
-// Run collects garbage until ctx ends, or until it loses the lease, which is an error.
+// Run collects garbage until ctx ends. It returns an error if it loses the Lease.
 func Run(ctx context.Context, options Options) error {
 	c, err := collector.New(options.Options)
 	if err != nil {
@@ -82,10 +90,11 @@ func serveMetrics(ctx context.Context, address string, m metrics) (stop func(), 
 	return func() { _ = server.Close() }, nil
 }
 
-// whileLeading calls work once it holds the lease, and gives that up only after work has returned.
+// whileLeading waits until it holds the Lease and then calls work, whose context ends when ctx does
+// or the Lease is lost.
 func whileLeading(ctx context.Context, options Options, work func(context.Context) error) error {
 	config := rest.CopyConfig(options.Config)
-	config.Timeout = renewDeadline / 2 // so that one hanging request does not cost the lease
+	config.Timeout = renewDeadline / 2 // so that one hanging request does not cost the Lease
 	leases, err := coordinationv1client.NewForConfig(config)
 	if err != nil {
 		return err
@@ -112,6 +121,8 @@ func whileLeading(ctx context.Context, options Options, work func(context.Contex
 		return err
 	}
 
+	// The election does not end with ctx. That would give up the Lease while work is still
+	// stopping, and another replica could start before this one has finished.
 	election, resign := context.WithCancel(context.WithoutCancel(ctx))
 	resigned := make(chan struct{})
 	go func() {

@@ -12,18 +12,18 @@ import (
 var (
 	leader     = describe("leader", "1 while this process collects garbage.")
 	resources  = describe("resources", "Resources that are watched.")
-	blindSpots = describe("blind_spots", "Resources that cannot be watched, and so hold up orphan and foreground deletions.")
+	unreadable = describe("blind_spots", "Resources that cannot be watched, and so hold up orphan and foreground deletions.")
 	objects    = describe("objects", "Objects in the ownership graph.")
-	queued     = describe("queued_objects", "Objects that are being looked at, or about to be.")
-	retrying   = describe("retrying_objects", "Objects that will be looked at again, by the cause.", "cause")
-	actions    = describe("actions_total", "Writes to objects, by what they did.", "action")
+	queued     = describe("queued_objects", "Objects that wait for a worker, or are being processed by one.")
+	retrying   = describe("retrying_objects", "Objects whose last attempt did not finish, by cause.", "cause")
+	actions    = describe("actions_total", "Writes to objects, by action.", "action")
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("kubefan_gc_"+name, help, labels, nil)
 }
 
-// metrics reads a collector's figures when they are asked for.
+// metrics is a prometheus.Collector that reads the garbage collector's Stats at each scrape.
 type metrics struct {
 	collector *collector.Collector
 	leading   *atomic.Bool
@@ -48,11 +48,11 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	stats := m.collector.Stats()
 	gauge(resources, stats.Resources)
-	gauge(blindSpots, stats.BlindSpots)
+	gauge(unreadable, stats.Unreadable)
 	gauge(objects, stats.Objects)
 	gauge(queued, stats.Queued)
 	for _, cause := range collector.Causes {
-		gauge(retrying, stats.Setbacks[cause], string(cause))
+		gauge(retrying, stats.Retrying[cause], string(cause))
 	}
 	for verb, n := range stats.Applied {
 		out <- prometheus.MustNewConstMetric(actions, prometheus.CounterValue, float64(n), string(verb))

@@ -11,21 +11,23 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 )
 
-// A scope is the resources that a collector may touch.
-type scope struct {
+// A resourceFilter says which resources a collector may read and write. It is made from
+// Options.Resources and Options.IgnoreResources.
+type resourceFilter struct {
 	only    []pattern // empty for all
 	ignored []pattern
 }
 
-// A pattern is a plural, a kind or "*", in lower case. With no group it is for every group.
+// A pattern is one name from those options, in lower case. Its Resource is a plural, a kind or "*".
+// Its Group may begin with a version, as in "v1.apps", and if it is empty it matches every group.
 type pattern schema.GroupResource
 
-func newScope(only, ignored []string) (s scope, err error) {
-	if s.only, err = parsePatterns(only); err != nil {
-		return s, err
+func newResourceFilter(only, ignored []string) (f resourceFilter, err error) {
+	if f.only, err = parsePatterns(only); err != nil {
+		return f, err
 	}
-	s.ignored, err = parsePatterns(ignored)
-	return s, err
+	f.ignored, err = parsePatterns(ignored)
+	return f, err
 }
 
 func parsePatterns(names []string) (patterns []pattern, err error) {
@@ -42,7 +44,8 @@ func parsePatterns(names []string) (patterns []pattern, err error) {
 
 func (p pattern) String() string { return schema.GroupResource(p).String() }
 
-// matches is true of every version of a resource if it is of one, since they hold the same objects.
+// matches reports whether p names a resource. A version in p makes no difference, since all
+// versions of a resource hold the same objects.
 func (p pattern) matches(resource schema.GroupResource, kind string) bool {
 	if p.Resource != "*" && p.Resource != resource.Resource && !strings.EqualFold(p.Resource, kind) {
 		return false
@@ -57,27 +60,30 @@ func (p pattern) matchesGroup(group string) bool {
 
 func isVersion(s string) bool { return len(s) > 1 && s[0] == 'v' && '0' <= s[1] && s[1] <= '9' }
 
-func (s scope) has(resource schema.GroupResource, kind string) bool {
+func (f resourceFilter) has(resource schema.GroupResource, kind string) bool {
 	matches := func(p pattern) bool { return p.matches(resource, kind) }
-	return (len(s.only) == 0 || slices.ContainsFunc(s.only, matches)) && !slices.ContainsFunc(s.ignored, matches)
+	return (len(f.only) == 0 || slices.ContainsFunc(f.only, matches)) && !slices.ContainsFunc(f.ignored, matches)
 }
 
-func (s scope) hasResource(r *catalog.Resource) bool { return s.has(r.GroupResource(), r.Kind) }
+func (f resourceFilter) hasResource(r *catalog.Resource) bool {
+	return f.has(r.GroupResource(), r.Kind)
+}
 
-// hasGap reports whether any resource in scope may lie in a gap.
-func (s scope) hasGap(gap catalog.Gap) bool {
-	if s.has(gap.GroupResource, gap.Kind) {
+// hasGap reports whether a gap in the catalog may hold a resource that the filter allows. The gap
+// may be a whole group, whose resources are not known.
+func (f resourceFilter) hasGap(gap catalog.Gap) bool {
+	if f.has(gap.GroupResource, gap.Kind) {
 		return true
 	}
-	return gap.Resource == "*" && slices.ContainsFunc(s.only, func(p pattern) bool {
-		return p.matchesGroup(gap.Group) && s.has(schema.GroupResource{Group: gap.Group, Resource: p.Resource}, "")
+	return gap.Resource == "*" && slices.ContainsFunc(f.only, func(p pattern) bool {
+		return p.matchesGroup(gap.Group) && f.has(schema.GroupResource{Group: gap.Group, Resource: p.Resource}, "")
 	})
 }
 
-// unmatched returns the patterns that name nothing which the catalog knows of.
-func (s scope) unmatched(c *catalog.Catalog) []pattern {
+// unmatched returns the patterns that match nothing in the catalog. They are probably misspelt.
+func (f resourceFilter) unmatched(c *catalog.Catalog) []pattern {
 	served, gaps := c.Served(), c.Gaps()
-	return slices.DeleteFunc(slices.Concat(s.only, s.ignored), func(p pattern) bool {
+	return slices.DeleteFunc(slices.Concat(f.only, f.ignored), func(p pattern) bool {
 		return slices.ContainsFunc(served, func(r *catalog.Resource) bool { return p.matches(r.GroupResource(), r.Kind) }) ||
 			slices.ContainsFunc(gaps, func(gap catalog.Gap) bool { return p.matches(gap.GroupResource, gap.Kind) })
 	})

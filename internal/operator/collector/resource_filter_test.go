@@ -16,17 +16,17 @@ func TestResourceIsIgnoredHoweverItIsWritten(t *testing.T) {
 		"deployments.v1.apps": true, "*.apps": true,
 		"deployments.example.com": false, "deployments.my.apps": false, "*.batch": false, "pods": false,
 	} {
-		s, err := newScope(nil, []string{" " + name})
+		filter, err := newResourceFilter(nil, []string{" " + name})
 		if err != nil {
 			t.Fatal(err)
 		}
-		if ignored := !s.has(deployments, "Deployment"); ignored != want {
+		if ignored := !filter.has(deployments, "Deployment"); ignored != want {
 			t.Errorf("%q ignores deployments: %t, want %t", name, ignored, want)
 		}
 	}
 }
 
-func TestGapIsInScopeIfANamedResourceMayLieInIt(t *testing.T) {
+func TestCatalogGapMattersOnlyIfItMayHoldAnAllowedResource(t *testing.T) {
 	definition := catalog.Gap{GroupResource: schema.ParseGroupResource("widgets.example.com"), Kind: "Widget"}
 	service := catalog.Gap{GroupResource: schema.ParseGroupResource("*.example.com")}
 	for _, tc := range []struct {
@@ -44,12 +44,12 @@ func TestGapIsInScopeIfANamedResourceMayLieInIt(t *testing.T) {
 		{"widgets", "*.example.com", false, false},
 		{"widgets", "widgets.example.com", false, false},
 	} {
-		s, err := newScope(strings.Fields(tc.only), strings.Fields(tc.ignored))
+		filter, err := newResourceFilter(strings.Fields(tc.only), strings.Fields(tc.ignored))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if s.hasGap(definition) != tc.definition || s.hasGap(service) != tc.service {
-			t.Errorf("got %t and %t, want %+v", s.hasGap(definition), s.hasGap(service), tc)
+		if filter.hasGap(definition) != tc.definition || filter.hasGap(service) != tc.service {
+			t.Errorf("got %t and %t, want %+v", filter.hasGap(definition), filter.hasGap(service), tc)
 		}
 	}
 }
