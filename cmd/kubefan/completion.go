@@ -13,7 +13,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
 
-	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/cli/get"
 )
 
 // completerName is what kubectl runs to complete the arguments of kubectl fan.
@@ -47,8 +47,8 @@ func completeContexts(cmd *cobra.Command, connection *genericclioptions.ConfigFl
 }
 
 // completeFromCluster offers kinds, objects and namespaces to get or watch.
-func completeFromCluster(cmd *cobra.Command, options *cli.Options) {
-	asking := func(complete func(context.Context, cli.Options, string) []string) cobra.CompletionFunc {
+func completeFromCluster(cmd *cobra.Command, options *get.Options) {
+	asking := func(complete func(context.Context, get.Options, string) []string) cobra.CompletionFunc {
 		return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			klog.SetLogger(logr.Discard())
 			ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
@@ -57,6 +57,6 @@ func completeFromCluster(cmd *cobra.Command, options *cli.Options) {
 			return complete(ctx, *options, typed), cobra.ShellCompDirectiveNoFileComp
 		}
 	}
-	cmd.ValidArgsFunction = asking(cli.CompleteArgument)
-	completeFlag(cmd, "namespace", asking(cli.CompleteNamespace))
+	cmd.ValidArgsFunction = asking(get.CompleteArgument)
+	completeFlag(cmd, "namespace", asking(get.CompleteNamespace))
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/cli/garbage"
 	"github.com/kubefan/kubefan/internal/operator/collector"
 	"github.com/kubefan/kubefan/internal/operator/collector/daemon"
 )
@@ -57,7 +58,7 @@ Examples:
 			}
 			options.Config.QPS, options.Config.Burst = qps, burst
 			if dryRun {
-				return cli.DryRun(cmd.Context(), options.Options, cmd.OutOrStdout(), cli.NewConsole(programName(), cmd.ErrOrStderr()))
+				return garbage.DryRun(cmd.Context(), options.Options, cmd.OutOrStdout(), cli.NewConsole(programName(), cmd.ErrOrStderr()))
 			}
 			if options.LeaseNamespace == "" {
 				if options.LeaseNamespace, _, err = shared.connection.ToRawKubeConfigLoader().Namespace(); err != nil {
@@ -93,7 +94,7 @@ Examples:
 }
 
 func newGraphCommand() *cobra.Command {
-	var options cli.GraphOptions
+	var options garbage.GraphOptions
 	shared := newCollectorFlags(&options.Options)
 	cmd := &cobra.Command{
 		Use:   "graph",
@@ -112,16 +113,16 @@ Examples:
 				return err
 			}
 			options.Out, options.Console = cmd.OutOrStdout(), cli.NewConsole(programName(), cmd.ErrOrStderr())
-			return cli.Graph(cmd.Context(), options)
+			return garbage.Graph(cmd.Context(), options)
 		},
 	}
 
 	var sections cliflag.NamedFlagSets
 	fs := sections.FlagSet("output")
-	fs.StringVarP(&options.Output, "output", "o", cli.GraphFormats[0], "The format: tree, or dot for Graphviz.")
+	fs.StringVarP(&options.Output, "output", "o", garbage.GraphFormats[0], "The format: tree, or dot for Graphviz.")
 	fs.StringSliceVarP(&options.Namespaces, "namespace", "n", nil, "Show only the objects of these namespaces, and their owners. Default: all.")
 	shared.bind(cmd, sections)
-	completeFlag(cmd, "output", cobra.FixedCompletions(cli.GraphFormats, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "output", cobra.FixedCompletions(garbage.GraphFormats, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
@@ -147,6 +148,6 @@ func (f collectorFlags) bind(cmd *cobra.Command, sections cliflag.NamedFlagSets)
 }
 
 func (f collectorFlags) connect(ctx context.Context) (err error) {
-	f.options.Config, err = cli.Connect(ctx, f.connection)
+	f.options.Config, err = garbage.Connect(ctx, f.connection)
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/cli/get"
 )
 
 func newGetCommand() *cobra.Command {
@@ -28,19 +29,19 @@ Examples:
   %[1]s get all -A -o name
   %[1]s get configmaps one two -o yaml`, programName()),
 	}
-	newReadFlags().bind(cmd, cli.Get)
+	newReadFlags().bind(cmd, get.Run)
 	return cmd
 }
 
 // readFlags are the flags that get and watch share.
 type readFlags struct {
-	cli.Options
+	get.Options
 	sections cliflag.NamedFlagSets
 	output   *pflag.FlagSet
 }
 
 func newReadFlags() *readFlags {
-	f := &readFlags{Options: cli.Options{Connection: genericclioptions.NewConfigFlags(true)}}
+	f := &readFlags{Options: get.Options{Connection: genericclioptions.NewConfigFlags(true)}}
 
 	fs := f.sections.FlagSet("selection")
 	fs.StringSliceVarP(&f.Namespaces, "namespace", "n", nil, "A namespace to read. Repeat it, or use commas, for several. Default: the context's.")
@@ -49,7 +50,7 @@ func newReadFlags() *readFlags {
 	fs.StringVar(&f.FieldSelector, "field-selector", "", "A field selector, such as spec.nodeName=n1. Every kind must support its fields.")
 
 	f.output = f.sections.FlagSet("output")
-	f.output.StringVarP(&f.Output, "output", "o", "", "One of "+strings.Join(cli.Formats, ", ")+". Default: a table.")
+	f.output.StringVarP(&f.Output, "output", "o", "", "One of "+strings.Join(get.Formats, ", ")+". Default: a table.")
 	f.output.BoolVar(&f.ShowManagedFields, "show-managed-fields", false, "Keep managedFields in JSON and YAML.")
 
 	f.Connection.Namespace = nil // kubectl's flag takes only one
@@ -58,9 +59,9 @@ func newReadFlags() *readFlags {
 }
 
 // bind gives cmd the flags, and has it call run.
-func (f *readFlags) bind(cmd *cobra.Command, run func(context.Context, cli.Options) error) {
+func (f *readFlags) bind(cmd *cobra.Command, run func(context.Context, get.Options) error) {
 	addSections(cmd, f.sections)
-	completeFlag(cmd, "output", cobra.FixedCompletions(cli.Formats, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "output", cobra.FixedCompletions(get.Formats, cobra.ShellCompDirectiveNoFileComp))
 	completeContexts(cmd, f.Connection)
 	completeFromCluster(cmd, &f.Options)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -69,11 +70,4 @@ func (f *readFlags) bind(cmd *cobra.Command, run func(context.Context, cli.Optio
 		f.Args, f.Out, f.Console = args, cmd.OutOrStdout(), cli.NewConsole(programName(), cmd.ErrOrStderr())
 		return run(cmd.Context(), f.Options)
 	}
-}
-
-func addSections(cmd *cobra.Command, sections cliflag.NamedFlagSets) {
-	for _, name := range sections.Order {
-		cmd.Flags().AddFlagSet(sections.FlagSets[name])
-	}
-	cliflag.SetUsageAndHelpFunc(cmd, sections, 0)
 }

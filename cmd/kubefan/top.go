@@ -11,11 +11,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/cli/top"
 	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 func newTopCommand() *cobra.Command {
-	options := cli.TopOptions{Connection: genericclioptions.NewConfigFlags(true)}
+	options := top.Options{Connection: genericclioptions.NewConfigFlags(true)}
 	cmd := &cobra.Command{
 		Use:   "top",
 		Short: "Show what a gateway mirrors, who uses it and what it forwards",
@@ -34,7 +35,7 @@ Examples:
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			klog.SetLogger(logr.Discard()) // client-go's lines would land in the view
 			options.In, options.Out = cmd.InOrStdin(), cmd.OutOrStdout()
-			return cli.Top(cmd.Context(), options)
+			return top.Run(cmd.Context(), options)
 		},
 	}
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/cli/get"
 )
 
 func newWatchCommand() *cobra.Command {
@@ -23,6 +23,6 @@ Examples:
 	}
 	f := newReadFlags()
 	f.output.BoolVar(&f.OutputWatchEvents, "output-watch-events", false, "With --output, say whether each object was ADDED, MODIFIED or DELETED. The table always does.")
-	f.bind(cmd, cli.Watch)
+	f.bind(cmd, get.Watch)
 	return cmd
 }

@@ -25,7 +25,7 @@ func NewConsole(program string, out io.Writer) *Console {
 
 // Printf prints a line.
 func (c *Console) Printf(format string, args ...any) {
-	line := escapeText(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " "))
+	line := Escape(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " "))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	fmt.Fprintf(c.out, "%s: %s\n", c.program, line)
@@ -35,11 +35,12 @@ func (c *Console) Printf(format string, args ...any) {
 func (c *Console) HandleWarningHeaderWithContext(_ context.Context, code int, _, text string) {
 	const persistentWarning = 299 // the only code that Kubernetes sends
 	if code == persistentWarning && text != "" {
-		c.warnOnce(text)
+		c.WarnOnce(text)
 	}
 }
 
-func (c *Console) warnOnce(text string) {
+// WarnOnce prints a warning, unless it has printed the same one before.
+func (c *Console) WarnOnce(text string) {
 	if _, repeated := c.warned.LoadOrStore(text, nil); !repeated {
 		c.Printf("warning: %s", text)
 	}

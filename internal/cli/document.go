@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -13,7 +16,7 @@ var DocumentFormats = []string{"json", "yaml"}
 
 // PrintDocument writes a struct, by its JSON tags.
 func PrintDocument[T any](out io.Writer, format string, value T) error {
-	encode, err := encoderOf(format)
+	encode, err := EncoderFor(format)
 	if err != nil {
 		return err
 	}
@@ -28,7 +31,12 @@ func PrintDocument[T any](out io.Writer, format string, value T) error {
 	return err
 }
 
-func encoderOf(format string) (func(map[string]any) ([]byte, error), error) {
+// An Encoder writes decoded JSON as one document. The document holds no raw control character
+// other than line feeds, and decodes to the same values.
+type Encoder func(content map[string]any) ([]byte, error)
+
+// EncoderFor returns the Encoder for one of DocumentFormats.
+func EncoderFor(format string) (Encoder, error) {
 	switch format {
 	case "json":
 		return encodeJSON, nil
@@ -37,4 +45,79 @@ func encoderOf(format string) (func(map[string]any) ([]byte, error), error) {
 	default:
 		return nil, fmt.Errorf("--output must be one of %s, not %q", strings.Join(DocumentFormats, ", "), format)
 	}
+}
+
+// escapeDocument escapes the controls that an encoder left in JSON or YAML. But for
+// line feeds they must all be in double quotes, where \uXXXX has the same meaning.
+func escapeDocument(document []byte) []byte {
+	escaped := bytes.NewBuffer(make([]byte, 0, len(document)))
+	for _, r := range string(document) {
+		if r != '\n' && IsControl(r) {
+			fmt.Fprintf(escaped, `\u%04x`, r)
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	return escaped.Bytes()
+}
+
+func encodeJSON(content map[string]any) ([]byte, error) {
+	var document bytes.Buffer
+	encoder := json.NewEncoder(&document)
+	encoder.SetIndent("", "    ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(content); err != nil {
+		return nil, err
+	}
+	return escapeDocument(document.Bytes()), nil
+}
+
+func encodeYAML(content map[string]any) ([]byte, error) {
+	var document bytes.Buffer
+	encoder := yaml.NewEncoder(&document)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if err := encoder.Encode(withQuotes(content)); err != nil {
+		return nil, err
+	}
+	if err := encoder.Close(); err != nil {
+		return nil, err
+	}
+	return escapeDocument(document.Bytes()), nil
+}
+
+// withQuotes copies decoded JSON, and marks the strings that must be in double quotes.
+func withQuotes(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		marked := make(map[any]any, len(value))
+		for key, item := range value {
+			marked[withQuotes(key)] = withQuotes(item)
+		}
+		return marked
+	case []any:
+		marked := make([]any, len(value))
+		for i, item := range value {
+			marked[i] = withQuotes(item)
+		}
+		return marked
+	case string:
+		if needsQuotes(value) {
+			return doubleQuoted(value)
+		}
+	}
+	return value
+}
+
+// needsQuotes lets text of several lines stay a readable block. Besides controls it
+// covers what the encoder would get wrong: a leading blank line, and the merge key.
+func needsQuotes(text string) bool {
+	return strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && IsControl(r) }) ||
+		strings.HasPrefix(text, "\n") || text == "<<"
+}
+
+type doubleQuoted string
+
+func (text doubleQuoted) MarshalYAML() (any, error) {
+	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(text)}, nil
 }

@@ -1,4 +1,4 @@
-package cli
+package top
 
 import (
 	"errors"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/kube/buildinfo"
 	"github.com/kubefan/kubefan/internal/kube/status"
 )
@@ -71,13 +72,13 @@ func TestTopFitsAnyWindowAndShowsControlsAsText(t *testing.T) {
 				t.Fatalf("%dx%d has the lines %q, want them to fit and the first to warn", width, height, lines)
 			}
 			for _, line := range lines {
-				if cellsOf(line) > width || strings.ContainsFunc(line, isControl) {
+				if cellsOf(line) > width || strings.ContainsFunc(line, cli.IsControl) {
 					t.Fatalf("%dx%d has the line %q", width, height, line)
 				}
 			}
 		}
 	}
-	if whole := strings.Join(report.lines(unbounded), "\n"); !strings.Contains(whole, escapeText(s.Callers[0].User)) {
+	if whole := strings.Join(report.lines(unbounded), "\n"); !strings.Contains(whole, cli.Escape(s.Callers[0].User)) {
 		t.Errorf("with no window a name is not whole:\n%s", whole)
 	}
 }

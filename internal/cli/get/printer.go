@@ -1,4 +1,4 @@
-package cli
+package get
 
 import (
 	"fmt"
@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 // Formats are the values of Options.Output, besides the empty one for a table.
@@ -19,7 +21,7 @@ type printer struct {
 
 	// With neither a table nor an encoding, the printer writes names.
 	table     *table
-	encode    func(map[string]any) ([]byte, error)
+	encode    cli.Encoder
 	separator string // starts each document of a stream
 }
 
@@ -29,15 +31,14 @@ func newPrinter(o Options, watching, manyNamespaces bool) (*printer, error) {
 	case "":
 		p.table = &table{withEvents: watching, withNamespaces: manyNamespaces}
 	case "name":
-	case "json":
-		p.encode = encodeJSON
-	case "yaml":
-		p.encode = encodeYAML
-		if watching {
+	default:
+		var err error
+		if p.encode, err = cli.EncoderFor(o.Output); err != nil {
+			return nil, fmt.Errorf("--output must be one of %s, not %q", strings.Join(Formats, ", "), o.Output)
+		}
+		if watching && o.Output == "yaml" {
 			p.separator = "---\n"
 		}
-	default:
-		return nil, fmt.Errorf("--output must be one of %s, not %q", strings.Join(Formats, ", "), o.Output)
 	}
 	return p, nil
 }
@@ -87,7 +88,7 @@ func (p *printer) format(e event) ([]byte, error) {
 		if p.withEvents {
 			line = string(e.change) + " " + line
 		}
-		return []byte(escapeText(line) + "\n"), nil
+		return []byte(cli.Escape(line) + "\n"), nil
 	}
 	content := p.contentOf(e.object)
 	if p.withEvents {

@@ -1,4 +1,4 @@
-package cli
+package top
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
@@ -41,9 +42,9 @@ func (r topReport) lines(w window) []string {
 
 func (r topReport) summary(w window) (lines []string) {
 	s := r.status
-	add := func(format string, args ...any) { lines = append(lines, escapeText(fmt.Sprintf(format, args...))) }
+	add := func(format string, args ...any) { lines = append(lines, cli.Escape(fmt.Sprintf(format, args...))) }
 	warn := func(format string, args ...any) {
-		lines = append(lines, wrap(escapeText(fmt.Sprintf(format, args...)), w.width)...)
+		lines = append(lines, wrap(cli.Escape(fmt.Sprintf(format, args...)), w.width)...)
 	}
 
 	if r.err != nil {

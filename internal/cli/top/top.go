@@ -1,4 +1,6 @@
-package cli
+// Package top is kubefan top. It fetches a gateway's status and lays it out for a window of
+// any size, either once or live on a terminal.
+package top
 
 import (
 	"cmp"
@@ -16,6 +18,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
@@ -26,9 +29,9 @@ const (
 	statusTimeout = 10 * time.Second
 )
 
-// TopOptions configure Top.
-type TopOptions struct {
-	// Output is one of DocumentFormats, or empty for the view.
+// Options configure Run.
+type Options struct {
+	// Output is one of cli.DocumentFormats, or empty for the view.
 	Output   string
 	Interval time.Duration
 
@@ -37,13 +40,13 @@ type TopOptions struct {
 	Out        io.Writer
 }
 
-// Top shows a gateway's status. On a terminal it keeps that current until the user
+// Run shows a gateway's status. On a terminal it keeps that current until the user
 // quits or ctx ends. Elsewhere, or given an Output, it prints all of it once.
-func Top(ctx context.Context, o TopOptions) error {
+func Run(ctx context.Context, o Options) error {
 	if o.Interval < minInterval {
 		return fmt.Errorf("--interval must be at least %v", minInterval)
 	}
-	if _, err := encoderOf(o.Output); err != nil && o.Output != "" {
+	if _, err := cli.EncoderFor(o.Output); err != nil && o.Output != "" {
 		return err
 	}
 	source, err := newStatusSource(o.Connection)
@@ -56,7 +59,7 @@ func Top(ctx context.Context, o TopOptions) error {
 		return err
 	}
 	if o.Output != "" {
-		return PrintDocument(o.Out, o.Output, *first)
+		return cli.PrintDocument(o.Out, o.Output, *first)
 	}
 
 	report := topReport{status: first, at: time.Now()}
@@ -97,7 +100,7 @@ type statusSource struct {
 }
 
 func newStatusSource(flags *genericclioptions.ConfigFlags) (*statusSource, error) {
-	config, err := loadConfig(flags)
+	config, err := cli.LoadConfig(flags)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package cli
+package top
 
 import (
 	"fmt"
@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/text/width"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 // A window is a size in cells.
@@ -44,7 +46,7 @@ func (p *panel) lines(w window) []string {
 	for _, row := range p.rows[:shown] {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = escapeText(cell)
+			cells[i] = cli.Escape(cell)
 		}
 		table = append(table, cells)
 	}

@@ -1,4 +1,4 @@
-package cli
+package get
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/bulk"
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 type follower struct {
 	client  *bulk.Client
 	subject subject
-	console *Console
+	console *cli.Console
 	changes chan<- []event // is read until run returns
 	known   ledger
 }

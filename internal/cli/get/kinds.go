@@ -1,4 +1,4 @@
-package cli
+package get
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/restmapper"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 // kinds knows the words for a cluster's resources, from the discovery cache that
@@ -20,7 +22,7 @@ type kinds struct {
 	categories restmapper.CategoryExpanderWithContext
 }
 
-func discoverKinds(ctx context.Context, flags *genericclioptions.ConfigFlags, console *Console) (*kinds, error) {
+func discoverKinds(ctx context.Context, flags *genericclioptions.ConfigFlags, console *cli.Console) (*kinds, error) {
 	cached, err := flags.ToDiscoveryClient()
 	if err != nil {
 		return nil, err
@@ -34,7 +36,7 @@ func discoverKinds(ctx context.Context, flags *genericclioptions.ConfigFlags, co
 	return &kinds{
 		discovery:  client,
 		deferred:   deferred,
-		mapper:     restmapper.NewShortcutExpanderWithContext(deferred, client, console.warnOnce),
+		mapper:     restmapper.NewShortcutExpanderWithContext(deferred, client, console.WarnOnce),
 		categories: restmapper.NewDiscoveryCategoryExpanderWithContext(client),
 	}, nil
 }

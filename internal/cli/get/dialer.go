@@ -1,16 +1,18 @@
-package cli
+package get
 
 import (
 	"context"
 	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 // A dialer says when a server that was reached is lost, and when it is back. Package
 // bulk reconnects in silence, which on a terminal would pass for a quiet cluster.
 type dialer struct {
-	console       *Console
+	console       *cli.Console
 	reached, lost atomic.Bool
 }
 

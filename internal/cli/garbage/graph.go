@@ -1,4 +1,4 @@
-package cli
+package garbage
 
 import (
 	"bufio"
@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/operator/collector"
 	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
@@ -25,7 +26,7 @@ type GraphOptions struct {
 	Output     string
 
 	Out     io.Writer
-	Console *Console
+	Console *cli.Console
 }
 
 // Graph prints the objects that own or are owned.
@@ -159,7 +160,7 @@ func (f *forest) writeTree(out io.Writer) {
 		if len(notes) > 0 {
 			line += " (" + strings.Join(notes, "; ") + ")"
 		}
-		fmt.Fprintln(out, branch+escapeText(line))
+		fmt.Fprintln(out, branch+cli.Escape(line))
 
 		if written[e.vertex] {
 			return
@@ -197,7 +198,7 @@ func (f *forest) writeDOT(out io.Writer) {
 		var lines []string
 		for _, line := range []string{v.name, v.namespace, v.note} {
 			if line != "" {
-				lines = append(lines, dotText.Replace(escapeText(line)))
+				lines = append(lines, dotText.Replace(cli.Escape(line)))
 			}
 		}
 		style := ""

@@ -1,4 +1,4 @@
-package cli
+package get
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 // CompleteArgument returns what may follow o.Args and starts with typed. What goes wrong
@@ -39,7 +41,7 @@ func splitLast(list string) (head, last string) {
 // matching leaves out a word with controls, which a shell would print as it is.
 func matching(typed, head string, words []string) (matches []string) {
 	for _, word := range words {
-		if strings.HasPrefix(head+word, typed) && !strings.ContainsFunc(word, isControl) {
+		if strings.HasPrefix(head+word, typed) && !strings.ContainsFunc(word, cli.IsControl) {
 			matches = append(matches, head+word)
 		}
 	}
@@ -48,7 +50,7 @@ func matching(typed, head string, words []string) (matches []string) {
 }
 
 func objectNames(ctx context.Context, o Options, kinds string) (names []string) {
-	o.Args, o.Output, o.Console = []string{kinds}, "", NewConsole("", io.Discard)
+	o.Args, o.Output, o.Console = []string{kinds}, "", cli.NewConsole("", io.Discard)
 	s, err := open(ctx, o, false)
 	if err != nil {
 		return nil
@@ -64,10 +66,10 @@ func objectNames(ctx context.Context, o Options, kinds string) (names []string) 
 }
 
 func resourceNames(ctx context.Context, o Options) (names []string) {
-	if _, err := loadConfig(o.Connection); err != nil {
+	if _, err := cli.LoadConfig(o.Connection); err != nil {
 		return nil
 	}
-	kinds, err := discoverKinds(ctx, o.Connection, NewConsole("", io.Discard))
+	kinds, err := discoverKinds(ctx, o.Connection, cli.NewConsole("", io.Discard))
 	if err != nil {
 		return nil
 	}

@@ -1,14 +1,16 @@
-package cli
+package get
 
 import (
 	"context"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
-// Get prints the objects that o names. If it cannot read them all, it prints the
-// rest, says what is missing and returns ErrReported.
-func Get(ctx context.Context, o Options) error {
+// Run prints the objects that o names. If it cannot read them all, it prints the
+// rest, says what is missing and returns cli.ErrReported.
+func Run(ctx context.Context, o Options) error {
 	s, err := open(ctx, o, false)
 	if err != nil {
 		return err
@@ -35,8 +37,8 @@ func Get(ctx context.Context, o Options) error {
 	// Failures come last, where a long output does not scroll them away.
 	for i, snapshot := range snapshots {
 		if snapshot.err != nil {
-			s.console.explain(s.subjects[i], snapshot.err)
-			err = ErrReported
+			s.explain(s.subjects[i], snapshot.err)
+			err = cli.ErrReported
 		}
 	}
 	if err == nil && len(objects) == 0 && o.Output == "" {

@@ -1,4 +1,4 @@
-package cli
+package get
 
 import (
 	"slices"
@@ -38,7 +38,7 @@ func TestMistakesAreNamedBeforeTheClusterIsAsked(t *testing.T) {
 		{Options{Args: []string{"pod/a"}, LabelSelector: "a=b"}, "not named objects"},
 		{Options{Args: pods, Output: "wide"}, "one of name, json, yaml"},
 	} {
-		if err := Get(t.Context(), test.options); err == nil || !strings.Contains(err.Error(), test.want) {
+		if err := Run(t.Context(), test.options); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%+v got %v, want %q", test.options, err, test.want)
 		}
 	}

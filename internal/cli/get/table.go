@@ -1,4 +1,4 @@
-package cli
+package get
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 const columnGap = 3
@@ -63,7 +65,7 @@ func (t *table) cells(r row) []string {
 	}
 	cells = append(cells, r.name, r.age, r.status)
 	for i, cell := range cells {
-		cells[i] = escapeText(cell)
+		cells[i] = cli.Escape(cell)
 	}
 	return cells
 }

@@ -1,4 +1,4 @@
-package cli
+package get
 
 import (
 	"context"
@@ -96,7 +96,7 @@ func decodeResult(result v1alpha1.Result, subject subject) snapshot {
 }
 
 // explain prints why a subject could not be read.
-func (c *Console) explain(subject subject, err error) {
+func (s *session) explain(subject subject, err error) {
 	// A bulk get's refusal starts with an index, which means nothing to the user.
-	c.Printf("%s: %s", subject, strings.TrimPrefix(err.Error(), "operations[0]: "))
+	s.console.Printf("%s: %s", subject, strings.TrimPrefix(err.Error(), "operations[0]: "))
 }

@@ -1,14 +1,16 @@
-package cli
+package get
 
 import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/kubefan/kubefan/internal/cli"
 )
 
 // Watch prints the objects that o names, and then their changes, until ctx ends or
 // nothing is left to watch. A subject that is refused is reported and the rest go
-// on; Watch then returns ErrReported in the end.
+// on; Watch then returns cli.ErrReported in the end.
 func Watch(ctx context.Context, o Options) error {
 	s, err := open(ctx, o, true)
 	if err != nil {
@@ -41,7 +43,7 @@ func Watch(ctx context.Context, o Options) error {
 		first := snapshot{resourceVersion: snapshots[i].resourceVersion, err: snapshots[i].err}
 		running.Go(func() {
 			if err := follower.run(ctx, first); err != nil {
-				s.console.explain(follower.subject, err)
+				s.explain(follower.subject, err)
 				refused.Store(true)
 			}
 		})
@@ -59,7 +61,7 @@ func Watch(ctx context.Context, o Options) error {
 		}
 	}
 	if err == nil && refused.Load() {
-		return ErrReported
+		return cli.ErrReported
 	}
 	return err
 }

@@ -1,0 +1,36 @@
+// Package garbage is kubefan gc --dry-run and kubefan gc graph. Each reads the cluster once, with
+// the garbage collector's own code, prints what it found and changes nothing.
+package garbage
+
+import (
+	"context"
+
+	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/operator/collector"
+)
+
+// takeSurvey tells the console what the survey lacks.
+func takeSurvey(ctx context.Context, options collector.Options, console *cli.Console) (*collector.Survey, error) {
+	c, err := collector.New(options)
+	if err != nil {
+		return nil, err
+	}
+	survey, err := c.Survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range survey.Unmatched {
+		console.Printf("warning: the server has no resource type %q; see 'kubectl api-resources'", name)
+	}
+	for _, blind := range survey.BlindSpots {
+		console.Printf("%v", blind)
+	}
+	return survey, nil
+}
+
+func incompleteness(survey *collector.Survey) error {
+	if len(survey.BlindSpots) > 0 {
+		return cli.ErrReported
+	}
+	return nil
+}

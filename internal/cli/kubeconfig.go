@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// LoadConfig is kubectl's, except that with no cluster named it does not try localhost:8080.
+func LoadConfig(flags *genericclioptions.ConfigFlags) (*rest.Config, error) {
+	config, err := flags.ToRESTConfig()
+	if err != nil && !clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	if err != nil || config.Host == clientcmd.ClusterDefaults.Server && !namesServer(flags, config.Host) {
+		return nil, errors.New("found no cluster; set KUBECONFIG, or give --kubeconfig, --context or --server")
+	}
+	return config, nil
+}
+
+func namesServer(flags *genericclioptions.ConfigFlags, server string) bool {
+	if kubeconfig, err := flags.ToRawKubeConfigLoader().RawConfig(); err == nil {
+		for _, cluster := range kubeconfig.Clusters {
+			if cluster.Server == server {
+				return true
+			}
+		}
+	}
+	return *flags.APIServer == server
+}
