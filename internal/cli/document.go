@@ -61,6 +61,8 @@ func escapeDocument(document []byte) []byte {
 	return escaped.Bytes()
 }
 
+// encodeJSON does not use cli-runtime's JSONPrinter, which would make a command such as
+// "a && b > c" unreadable by escaping it for HTML.
 func encodeJSON(content map[string]any) ([]byte, error) {
 	var document bytes.Buffer
 	encoder := json.NewEncoder(&document)
@@ -72,6 +74,8 @@ func encodeJSON(content map[string]any) ([]byte, error) {
 	return escapeDocument(document.Bytes()), nil
 }
 
+// encodeYAML does not use cli-runtime's YAMLPrinter, which fails on DEL and on C1 controls, and
+// leaves bidirectional controls outside double quotes, where they cannot be escaped afterwards.
 func encodeYAML(content map[string]any) ([]byte, error) {
 	var document bytes.Buffer
 	encoder := yaml.NewEncoder(&document)

@@ -2,10 +2,8 @@ package garbage
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/operator/collector"
@@ -27,11 +25,11 @@ func DryRun(ctx context.Context, options collector.Options, out io.Writer, conso
 		return incompleteness(survey)
 	}
 
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "ACTION\tNAMESPACE\tOBJECT\tREASON")
+	table := cli.NewTable(out)
+	table.AddRow("ACTION", "NAMESPACE", "OBJECT", "REASON")
 	for _, step := range steps {
 		action, reason := describeStep(step)
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", action, cli.Escape(step.Object.Namespace), cli.Escape(step.Object.String()), cli.Escape(reason))
+		table.AddRow(action, step.Object.Namespace, step.Object.String(), reason)
 	}
 	if err := table.Flush(); err != nil {
 		return err

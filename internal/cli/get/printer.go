@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/kubefan/kubefan/internal/cli"
 )
@@ -29,7 +30,7 @@ func newPrinter(o Options, watching, manyNamespaces bool) (*printer, error) {
 	p := &printer{out: o.Out, withEvents: o.OutputWatchEvents, withManagedFields: o.ShowManagedFields}
 	switch o.Output {
 	case "":
-		p.table = &table{withEvents: watching, withNamespaces: manyNamespaces}
+		p.table = &table{out: cli.NewTable(o.Out), withEvents: watching, withNamespaces: manyNamespaces}
 	case "name":
 	default:
 		var err error
@@ -67,8 +68,7 @@ func (p *printer) printEach(events []event) error {
 		return nil
 	}
 	if p.table != nil {
-		_, err := p.out.Write(p.table.format(events))
-		return err
+		return p.table.print(events)
 	}
 	for _, event := range events {
 		text, err := p.format(event)
@@ -107,5 +107,8 @@ func (p *printer) contentOf(object *unstructured.Unstructured) map[string]any {
 
 // nameOf returns a name that kubectl takes as an argument, such as deployment.apps/web.
 func nameOf(object *unstructured.Unstructured) string {
-	return strings.ToLower(object.GroupVersionKind().GroupKind().String()) + "/" + object.GetName()
+	// Given the whole object, the printer would refuse one with a field named items, as a list.
+	var line strings.Builder
+	_ = new(printers.NamePrinter).PrintObj(identityOf(object), &line) // fails only for an object with no kind
+	return strings.TrimSuffix(line.String(), "\n")
 }

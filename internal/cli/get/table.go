@@ -1,11 +1,9 @@
 package get
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"time"
-	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/watch"
@@ -13,49 +11,40 @@ import (
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
-const columnGap = 3
-
-// A table has the same columns for every kind, so that one stream can mix them.
-// A column never narrows, and the one whose width varies most is the last.
+// A table has the same columns for every kind, so that one stream can mix them. STATUS is
+// the last, since its width varies most.
 type table struct {
+	out                        *cli.Table
 	withEvents, withNamespaces bool
-
-	widths []int // nil until the header is out
+	hasHeader                  bool
 }
 
 // A row has a cell for each column that a table can have.
 type row struct{ event, namespace, name, age, status string }
 
-// format returns the lines for events, after the header if they are the first.
-func (t *table) format(events []event) []byte {
-	var lines [][]string
-	if t.widths == nil {
-		lines = append(lines, t.cells(row{"EVENT", "NAMESPACE", "NAME", "AGE", "STATUS"}))
-		// Leave room for the longest event and age, which seldom come first.
-		t.widths = make([]int, len(lines[0]))
-		if t.withEvents {
-			t.widen(t.cells(row{event: string(watch.Modified), age: "9m59s"}))
-		}
+// print prints a row for each event, after the header if they are the first.
+func (t *table) print(events []event) error {
+	if !t.hasHeader {
+		t.hasHeader = true
+		t.add(t.header())
 	}
 	for _, event := range events {
-		lines = append(lines, t.cells(rowOf(event)))
+		t.add(rowOf(event))
 	}
-	for _, cells := range lines {
-		t.widen(cells)
-	}
-
-	var text []byte
-	for _, cells := range lines {
-		for i, cell := range cells[:len(cells)-1] {
-			text = fmt.Appendf(text, "%-*s", t.widths[i]+columnGap, cell)
-		}
-		text = append(text, cells[len(cells)-1]...)
-		text = append(bytes.TrimRight(text, " "), '\n')
-	}
-	return text
+	return t.out.Flush()
 }
 
-func (t *table) cells(r row) []string {
+func (t *table) header() row {
+	header := row{"EVENT", "NAMESPACE", "NAME", "AGE", "STATUS"}
+	if t.withEvents {
+		// Leave room for the longest event and age, which the first rows of a watch seldom have.
+		header.event = fmt.Sprintf("%-*s", len(watch.Modified), header.event)
+		header.age = fmt.Sprintf("%-*s", len("9m59s"), header.age)
+	}
+	return header
+}
+
+func (t *table) add(r row) {
 	var cells []string
 	if t.withEvents {
 		cells = append(cells, r.event)
@@ -63,17 +52,7 @@ func (t *table) cells(r row) []string {
 	if t.withNamespaces {
 		cells = append(cells, r.namespace)
 	}
-	cells = append(cells, r.name, r.age, r.status)
-	for i, cell := range cells {
-		cells[i] = cli.Escape(cell)
-	}
-	return cells
-}
-
-func (t *table) widen(cells []string) {
-	for i, cell := range cells {
-		t.widths[i] = max(t.widths[i], utf8.RuneCountInString(cell))
-	}
+	t.out.AddRow(append(cells, r.name, r.age, r.status)...)
 }
 
 func rowOf(e event) row {
