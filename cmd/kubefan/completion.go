@@ -19,10 +19,11 @@ import (
 // completerName is what kubectl runs to complete the arguments of kubectl fan.
 const completerName = "kubectl_complete-fan"
 
-// completionPatience is how long a shell waits for the cluster.
-const completionPatience = 5 * time.Second
+// completionTimeout is how long a shell waits for the cluster.
+const completionTimeout = 5 * time.Second
 
-// arguments returns the command line, which under completerName is one to complete.
+// arguments returns the command line. Run under completerName, the binary is being asked to
+// complete that line, so cobra's command for completion goes in front.
 func arguments() []string {
 	if binaryName() == completerName {
 		return append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...)
@@ -34,7 +35,7 @@ func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete))
 }
 
-// completeContexts offers those of the kubeconfig for --context.
+// completeContexts completes --context with the names in the kubeconfig.
 func completeContexts(cmd *cobra.Command, connection *genericclioptions.ConfigFlags) {
 	completeFlag(cmd, "context", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		kubeconfig, err := connection.ToRawKubeConfigLoader().RawConfig()
@@ -48,15 +49,15 @@ func completeContexts(cmd *cobra.Command, connection *genericclioptions.ConfigFl
 
 // completeFromCluster offers kinds, objects and namespaces to get or watch.
 func completeFromCluster(cmd *cobra.Command, options *get.Options) {
-	asking := func(complete func(context.Context, get.Options, string) []string) cobra.CompletionFunc {
+	withCluster := func(complete func(context.Context, get.Options, string) []string) cobra.CompletionFunc {
 		return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			klog.SetLogger(logr.Discard())
-			ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+			ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 			defer cancel()
 			options.Args = args
 			return complete(ctx, *options, typed), cobra.ShellCompDirectiveNoFileComp
 		}
 	}
-	cmd.ValidArgsFunction = asking(get.CompleteArgument)
-	completeFlag(cmd, "namespace", asking(get.CompleteNamespace))
+	cmd.ValidArgsFunction = withCluster(get.CompleteArgument)
+	completeFlag(cmd, "namespace", withCluster(get.CompleteNamespace))
 }

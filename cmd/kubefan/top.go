@@ -33,7 +33,7 @@ Examples:
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			klog.SetLogger(logr.Discard()) // client-go's lines would land in the view
+			klog.SetLogger(logr.Discard()) // client-go's log lines would garble the screen
 			options.In, options.Out = cmd.InOrStdin(), cmd.OutOrStdout()
 			return top.Run(cmd.Context(), options)
 		},

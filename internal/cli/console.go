@@ -12,7 +12,7 @@ import (
 // It is safe for concurrent use.
 type Console struct {
 	program string
-	warned  sync.Map // the warnings so far
+	warned  sync.Map // has a key for each warning that was printed
 
 	mu  sync.Mutex // keeps lines whole
 	out io.Writer
@@ -23,7 +23,7 @@ func NewConsole(program string, out io.Writer) *Console {
 	return &Console{program: program, out: out}
 }
 
-// Printf prints a line.
+// Printf prints one line. Each run of white space in it, line breaks included, becomes a space.
 func (c *Console) Printf(format string, args ...any) {
 	line := Escape(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " "))
 	c.mu.Lock()

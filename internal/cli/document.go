@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// DocumentFormats are those that PrintDocument writes.
+// DocumentFormats are the values of --output that PrintDocument and EncoderFor take.
 var DocumentFormats = []string{"json", "yaml"}
 
-// PrintDocument writes a struct, by its JSON tags.
+// PrintDocument prints a struct as JSON or YAML. Its JSON tags name the fields in both.
 func PrintDocument[T any](out io.Writer, format string, value T) error {
 	encode, err := EncoderFor(format)
 	if err != nil {
@@ -47,8 +47,9 @@ func EncoderFor(format string) (Encoder, error) {
 	}
 }
 
-// escapeDocument escapes the controls that an encoder left in JSON or YAML. But for
-// line feeds they must all be in double quotes, where \uXXXX has the same meaning.
+// escapeDocument rewrites as \uXXXX the control characters, other than line feeds, that an
+// encoder left in JSON or YAML. All of them fit in four digits. They must be inside double
+// quotes, since only there does the escape mean the same as the character.
 func escapeDocument(document []byte) []byte {
 	escaped := bytes.NewBuffer(make([]byte, 0, len(document)))
 	for _, r := range string(document) {
@@ -113,13 +114,15 @@ func withQuotes(value any) any {
 	return value
 }
 
-// needsQuotes lets text of several lines stay a readable block. Besides controls it
-// covers what the encoder would get wrong: a leading blank line, and the merge key.
+// needsQuotes reports whether text has a control character to escape, or is one that the YAML
+// encoder would get wrong: text that starts with a blank line, or the merge key. Line feeds
+// alone need no quotes, so that text of several lines stays a readable block.
 func needsQuotes(text string) bool {
 	return strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && IsControl(r) }) ||
 		strings.HasPrefix(text, "\n") || text == "<<"
 }
 
+// doubleQuoted is a string that the YAML encoder writes in double quotes.
 type doubleQuoted string
 
 func (text doubleQuoted) MarshalYAML() (any, error) {

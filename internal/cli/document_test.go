@@ -12,7 +12,7 @@ import (
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
-// isUnsafe is the promise, spelled out apart from the code that keeps it.
+// isUnsafe lists the characters that must never be printed raw, without relying on IsControl.
 func isUnsafe(r rune) bool {
 	return r < 0x20 && r != '\n' || r >= 0x7f && r <= 0x9f || r == 0x61c || r == 0x200e || r == 0x200f ||
 		r >= 0x2028 && r <= 0x202e || r >= 0x2066 && r <= 0x2069

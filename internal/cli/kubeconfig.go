@@ -9,7 +9,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// LoadConfig is kubectl's, except that with no cluster named it does not try localhost:8080.
+// LoadConfig returns the config that kubectl would make of the flags and the kubeconfig. If
+// neither names a cluster it fails, where kubectl would try localhost:8080.
 func LoadConfig(flags *genericclioptions.ConfigFlags) (*rest.Config, error) {
 	config, err := flags.ToRESTConfig()
 	if err != nil && !clientcmd.IsEmptyConfig(err) {
@@ -21,6 +22,7 @@ func LoadConfig(flags *genericclioptions.ConfigFlags) (*rest.Config, error) {
 	return config, nil
 }
 
+// namesServer reports whether the user gave that server, in the kubeconfig or with --server.
 func namesServer(flags *genericclioptions.ConfigFlags, server string) bool {
 	if kubeconfig, err := flags.ToRawKubeConfigLoader().RawConfig(); err == nil {
 		for _, cluster := range kubeconfig.Clusters {

@@ -71,7 +71,7 @@ func (a *agents) start(ctx context.Context) (stop func()) {
 	return func() {
 		cancel()
 		running.Wait()
-		a.dialer.CloseAll() // or the gateway's shutdown would wait for them
+		a.dialer.CloseAll() // otherwise the gateway's shutdown would wait for these connections
 	}
 }
 

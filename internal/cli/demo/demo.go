@@ -32,7 +32,7 @@ const readyTimeout = time.Minute
 type Options struct {
 	// Dir receives the kubeconfig and the log. Its other files are left alone.
 	Dir string
-	// Out receives progress, the commands to try and the live line.
+	// Out receives progress, the commands to try and the status line.
 	Out io.Writer
 }
 
@@ -106,8 +106,8 @@ func (d *demo) run(ctx context.Context) (err error) {
 	return group.Wait()
 }
 
-// present waits for the gateway, starts the agents, hands the gateway over to the user and
-// reports on it until ctx ends.
+// present waits for the gateway and starts the agents. It then writes the kubeconfig, prints the
+// commands to try, and shows the status line until ctx ends.
 func (d *demo) present(ctx context.Context) error {
 	admin, err := d.throughGateway(d.sandbox.Admin())
 	if err != nil {
@@ -173,7 +173,7 @@ func (d *demo) startNodeAPI(ctx context.Context) (_ *node.Node, stop func(), _ e
 	}, nil
 }
 
-// certificateUser returns a new user's config for the gateway.
+// certificateUser issues a client certificate, and returns a config that uses it at the gateway.
 func (d *demo) certificateUser(name string, groups ...string) (*rest.Config, error) {
 	config, err := d.sandbox.CertificateUser(name, groups...)
 	if err != nil {

@@ -27,7 +27,7 @@ func (s status) String() string {
 	return fmt.Sprintf("watches: %d served, %d held upstream | events to node agents: %d", s.WatchesServed, s.WatchesUpstream, s.events)
 }
 
-// showStatus keeps the user told of the current status until ctx ends.
+// showStatus prints the current status, and keeps it up to date until ctx ends.
 func showStatus(ctx context.Context, out io.Writer, current func() status) {
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		redrawStatus(ctx, file, current)

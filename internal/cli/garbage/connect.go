@@ -15,8 +15,8 @@ import (
 // connectTimeout bounds the first request to a cluster.
 const connectTimeout = 30 * time.Second
 
-// Connect returns the config of a cluster that has just answered, for a command that would
-// otherwise keep trying in silence.
+// Connect loads the config and checks that the cluster answers. The collector retries for ever,
+// so without this check a wrong address would give no error.
 func Connect(ctx context.Context, flags *genericclioptions.ConfigFlags) (*rest.Config, error) {
 	config, err := cli.LoadConfig(flags)
 	if err != nil {

@@ -22,7 +22,7 @@ func DryRun(ctx context.Context, options collector.Options, out io.Writer, conso
 	}
 	if len(steps) == 0 {
 		console.Printf("there is nothing to collect")
-		return incompleteness(survey)
+		return errIfIncomplete(survey)
 	}
 
 	table := cli.NewTable(out)
@@ -34,7 +34,7 @@ func DryRun(ctx context.Context, options collector.Options, out io.Writer, conso
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	return incompleteness(survey)
+	return errIfIncomplete(survey)
 }
 
 func describeStep(step collector.Step) (action, reason string) {

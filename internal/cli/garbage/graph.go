@@ -38,28 +38,28 @@ func Graph(ctx context.Context, o GraphOptions) error {
 	if err != nil {
 		return err
 	}
-	f := newForest(survey.Graph, o.Namespaces)
-	if len(f.vertices) == 0 {
+	d := newDiagram(survey.Graph, o.Namespaces)
+	if len(d.vertices) == 0 {
 		o.Console.Printf("no object has an owner")
 	}
 	out := bufio.NewWriter(o.Out)
 	if o.Output == "dot" {
-		f.writeDOT(out)
+		d.writeDOT(out)
 	} else {
-		f.writeTree(out)
+		d.writeTree(out)
 	}
 	if err := out.Flush(); err != nil {
 		return err
 	}
-	return incompleteness(survey)
+	return errIfIncomplete(survey)
 }
 
-// A forest is an ownership graph, laid out for printing.
-type forest struct {
+// A diagram is the part of an ownership graph that is to be printed, with edges from owners to dependents.
+type diagram struct {
 	vertices []*vertex // owners that were not seen come last
 }
 
-// A vertex is an object, or an owner that some refer to and that was not seen.
+// A vertex is an object, or an owner that objects refer to but that was not found in the cluster.
 type vertex struct {
 	id              int
 	namespace, name string
@@ -68,12 +68,14 @@ type vertex struct {
 	dependents      []edge
 }
 
+// An edge leads from an owner to one of its dependents.
 type edge struct {
 	*vertex
-	blocks bool
+	blocks bool // the dependent holds up a foreground deletion of the owner
 }
 
-func newForest(graph *ownership.Graph, namespaces []string) *forest {
+// newDiagram takes the objects in the namespaces that have owners, and all that owns them in turn.
+func newDiagram(graph *ownership.Graph, namespaces []string) *diagram {
 	objects := graph.Objects()
 	shown := map[*ownership.Object]*vertex{}
 	var show func(*ownership.Object)
@@ -82,7 +84,7 @@ func newForest(graph *ownership.Graph, namespaces []string) *forest {
 			return
 		}
 		shown[o] = &vertex{namespace: o.Namespace, name: o.String(), note: noteOn(o), hasOwners: len(o.Owners) > 0}
-		for _, ref := range o.Owners {
+		for _, red := range o.Owners {
 			show(graph.Owner(o, ref))
 		}
 	}
@@ -92,32 +94,32 @@ func newForest(graph *ownership.Graph, namespaces []string) *forest {
 		}
 	}
 
-	f := &forest{}
+	d := &diagram{}
 	var unseen []*vertex
-	byClaim := map[[3]string]*vertex{}
+	unseenByReference := map[[3]string]*vertex{}
 	for _, o := range objects {
 		if shown[o] == nil {
 			continue
 		}
-		f.vertices = append(f.vertices, shown[o])
-		for _, ref := range o.Owners {
-			claim := [3]string{o.Namespace, ownership.OwnerName(ref), string(ref.UID)}
+		d.vertices = append(d.vertices, shown[o])
+		for _, red := range o.Owners {
+			reference := [3]string{o.Namespace, ownership.OwnerName(ref), string(ref.UID)}
 			owner := shown[graph.Owner(o, ref)]
 			if owner == nil {
-				if byClaim[claim] == nil {
-					byClaim[claim] = &vertex{namespace: o.Namespace, name: ownership.OwnerName(ref), note: noteOnUnseen(graph, o, ref)}
-					unseen = append(unseen, byClaim[claim])
+				if unseenByReference[reference] == nil {
+					unseenByReference[reference] = &vertex{namespace: o.Namespace, name: ownership.OwnerName(ref), note: noteOnUnseen(graph, o, ref)}
+					unseen = append(unseen, unseenByReference[reference])
 				}
-				owner = byClaim[claim]
+				owner = unseenByReference[reference]
 			}
 			owner.dependents = append(owner.dependents, edge{shown[o], o.Blocks(ref.UID)})
 		}
 	}
-	f.vertices = append(f.vertices, unseen...)
-	for i, v := range f.vertices {
+	d.vertices = append(d.vertices, unseen...)
+	for i, v := range d.vertices {
 		v.id = i
 	}
-	return f
+	return d
 }
 
 func noteOn(o *ownership.Object) string {
@@ -131,90 +133,10 @@ func noteOn(o *ownership.Object) string {
 	}
 }
 
+// noteOnUnseen says why one of o's references leads to no object.
 func noteOnUnseen(graph *ownership.Graph, o *ownership.Object, ref metav1.OwnerReference) string {
 	if owner := graph.Find(ref); owner != nil && owner.Namespace != "" && owner.Namespace != o.Namespace {
 		return "invalid: it is in the namespace " + owner.Namespace
 	}
 	return "not seen"
-}
-
-// writeTree lists the dependents of an object under the first of its owners only, or the
-// output could grow exponentially.
-func (f *forest) writeTree(out io.Writer) {
-	written := map[*vertex]bool{}
-	var write func(e edge, branch, indent string, above *vertex)
-	write = func(e edge, branch, indent string, above *vertex) {
-		line := e.name
-		if e.namespace != "" && (above == nil || above.namespace != e.namespace) {
-			line += " -n " + e.namespace
-		}
-		var notes []string
-		if e.blocks {
-			notes = append(notes, "blocks")
-		}
-		if written[e.vertex] {
-			notes = append(notes, "see above")
-		} else if e.note != "" {
-			notes = append(notes, e.note)
-		}
-		if len(notes) > 0 {
-			line += " (" + strings.Join(notes, "; ") + ")"
-		}
-		fmt.Fprintln(out, branch+cli.Escape(line))
-
-		if written[e.vertex] {
-			return
-		}
-		written[e.vertex] = true
-		for i, dependent := range e.dependents {
-			if i < len(e.dependents)-1 {
-				write(dependent, indent+"├── ", indent+"│   ", e.vertex)
-			} else {
-				write(dependent, indent+"└── ", indent+"    ", e.vertex)
-			}
-		}
-	}
-
-	for _, v := range f.vertices {
-		if !v.hasOwners {
-			write(edge{vertex: v}, "", "", nil)
-		}
-	}
-	// What is left is in a cycle, or below one.
-	for _, v := range f.vertices {
-		if !written[v] && len(v.dependents) > 0 {
-			write(edge{vertex: v}, "", "", nil)
-		}
-	}
-}
-
-// dotText keeps Graphviz from reading a quote, an escape such as \N, or an entity.
-var dotText = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `&`, `&amp;`)
-
-// writeDOT draws an arrow from each owner to each dependent, in bold if that blocks it.
-func (f *forest) writeDOT(out io.Writer) {
-	fmt.Fprintln(out, "digraph ownership {\n  rankdir=LR;\n  node [shape=box];")
-	for _, v := range f.vertices {
-		var lines []string
-		for _, line := range []string{v.name, v.namespace, v.note} {
-			if line != "" {
-				lines = append(lines, dotText.Replace(cli.Escape(line)))
-			}
-		}
-		style := ""
-		if v.note != "" {
-			style = ", style=dashed"
-		}
-		fmt.Fprintf(out, "  n%d [label=\"%s\"%s];\n", v.id, strings.Join(lines, `\n`), style)
-	}
-	for _, v := range f.vertices {
-		for _, dependent := range v.dependents {
-			style := ""
-			if dependent.blocks {
-				style = " [style=bold]"
-			}
-			fmt.Fprintf(out, "  n%d -> n%d%s;\n", v.id, dependent.id, style)
-		}
-	}
-	fmt.Fprintln(out, "}")
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/collector"
 )
 
-// takeSurvey tells the console what the survey lacks.
+// takeSurvey reads the cluster once, and tells the user of each resource that it could not find or read.
 func takeSurvey(ctx context.Context, options collector.Options, console *cli.Console) (*collector.Survey, error) {
 	c, err := collector.New(options)
 	if err != nil {
@@ -28,7 +28,8 @@ func takeSurvey(ctx context.Context, options collector.Options, console *cli.Con
 	return survey, nil
 }
 
-func incompleteness(survey *collector.Survey) error {
+// errIfIncomplete makes the command fail if takeSurvey reported a resource that it could not read.
+func errIfIncomplete(survey *collector.Survey) error {
 	if len(survey.BlindSpots) > 0 {
 		return cli.ErrReported
 	}

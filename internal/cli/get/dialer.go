@@ -9,14 +9,14 @@ import (
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
-// A dialer says when a server that was reached is lost, and when it is back. Package
-// bulk reconnects in silence, which on a terminal would pass for a quiet cluster.
-type dialer struct {
+// A reportingDialer tells the user when a server that was reached is lost, and when it is back.
+// Package bulk reconnects in silence, so a lost server would look like a cluster with no changes.
+type reportingDialer struct {
 	console       *cli.Console
 	reached, lost atomic.Bool
 }
 
-func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (d *reportingDialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	// The same limits as client-go's own dialer.
 	conn, err := (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
 	switch {

@@ -11,38 +11,38 @@ import (
 // Run prints the objects that o names. If it cannot read them all, it prints the
 // rest, says what is missing and returns cli.ErrReported.
 func Run(ctx context.Context, o Options) error {
-	s, err := open(ctx, o, false)
+	c, err := newCommand(ctx, o, false)
 	if err != nil {
 		return err
 	}
-	defer s.client.Close()
+	defer c.client.Close()
 
-	snapshots, err := readAll(ctx, s.client, s.subjects)
+	results, err := readAll(ctx, c.client, c.queries)
 	if err != nil {
 		return err
 	}
 	var objects []*unstructured.Unstructured
-	for _, snapshot := range snapshots {
-		objects = append(objects, snapshot.objects...)
+	for _, result := range results {
+		objects = append(objects, result.objects...)
 	}
-	if len(s.subjects) == 1 && s.subjects[0].Name != "" {
-		err = s.printer.printEach(added(objects))
+	if len(c.queries) == 1 && c.queries[0].Name != "" {
+		err = c.printer.printEach(added(objects))
 	} else {
-		err = s.printer.printList(objects)
+		err = c.printer.printList(objects)
 	}
 	if err != nil {
 		return err
 	}
 
 	// Failures come last, where a long output does not scroll them away.
-	for i, snapshot := range snapshots {
-		if snapshot.err != nil {
-			s.explain(s.subjects[i], snapshot.err)
+	for i, result := range results {
+		if result.err != nil {
+			c.reportFailure(c.queries[i], result.err)
 			err = cli.ErrReported
 		}
 	}
 	if err == nil && len(objects) == 0 && o.Output == "" {
-		s.console.Printf("found no objects")
+		c.console.Printf("found no objects")
 	}
 	return err
 }

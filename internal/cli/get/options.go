@@ -13,7 +13,7 @@ import (
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
-// Options configure Run and Watch. Most fields are flags, which say what they mean.
+// Options configure Run and Watch. Most fields are flags, and their help in cmd/kubefan explains them.
 type Options struct {
 	// Args name the objects, as in "pods,deploy,secret/db" or "pods", "a", "b".
 	Args []string

@@ -20,7 +20,7 @@ type printer struct {
 	withEvents        bool
 	withManagedFields bool
 
-	// With neither a table nor an encoding, the printer writes names.
+	// At most one of table and encode is set. With neither, the printer writes names.
 	table     *table
 	encode    cli.Encoder
 	separator string // starts each document of a stream

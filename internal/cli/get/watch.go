@@ -9,29 +9,29 @@ import (
 )
 
 // Watch prints the objects that o names, and then their changes, until ctx ends or
-// nothing is left to watch. A subject that is refused is reported and the rest go
+// nothing is left to watch. A query that is refused is reported and the rest go
 // on; Watch then returns cli.ErrReported in the end.
 func Watch(ctx context.Context, o Options) error {
-	s, err := open(ctx, o, true)
+	c, err := newCommand(ctx, o, true)
 	if err != nil {
 		return err
 	}
-	defer s.client.Close()
+	defer c.client.Close()
 
-	snapshots, err := readAll(ctx, s.client, s.subjects)
+	results, err := readAll(ctx, c.client, c.queries)
 	if err != nil {
 		return err
 	}
 
 	changes := make(chan []event)
-	followers := make([]*follower, len(s.subjects))
+	watchers := make([]*watcher, len(c.queries))
 	var initial []event
-	for i, subject := range s.subjects {
-		followers[i] = &follower{client: s.client, subject: subject, console: s.console, changes: changes, known: ledger{}}
-		initial = append(initial, followers[i].known.replace(snapshots[i].objects)...)
+	for i, query := range c.queries {
+		watchers[i] = &watcher{client: c.client, query: query, console: c.console, changes: changes, printed: printedObjects{}}
+		initial = append(initial, watchers[i].printed.replace(results[i].objects)...)
 	}
 	// Printed together, the first rows give the table its widths.
-	if err := s.printer.printEach(initial); err != nil {
+	if err := c.printer.printEach(initial); err != nil {
 		return err
 	}
 
@@ -39,11 +39,12 @@ func Watch(ctx context.Context, o Options) error {
 	defer cancel()
 	var running sync.WaitGroup
 	var refused atomic.Bool
-	for i, follower := range followers {
-		first := snapshot{resourceVersion: snapshots[i].resourceVersion, err: snapshots[i].err}
+	for i, watcher := range watchers {
+		// The objects are left out, so that they are not kept in memory while the watch lasts.
+		first := queryResult{resourceVersion: results[i].resourceVersion, err: results[i].err}
 		running.Go(func() {
-			if err := follower.run(ctx, first); err != nil {
-				s.explain(follower.subject, err)
+			if err := watcher.run(ctx, first); err != nil {
+				c.reportFailure(watcher.query, err)
 				refused.Store(true)
 			}
 		})
@@ -55,7 +56,7 @@ func Watch(ctx context.Context, o Options) error {
 
 	for events := range changes {
 		if err == nil {
-			if err = s.printer.printEach(events); err != nil {
+			if err = c.printer.printEach(events); err != nil {
 				cancel()
 			}
 		}

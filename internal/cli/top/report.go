@@ -2,45 +2,40 @@ package top
 
 import (
 	"fmt"
-	"math"
-	"strconv"
-	"strings"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
-// minPanelHeight has room for a header, a row and the number of the others.
-const minPanelHeight = 3
+// minTableHeight has room for a header, one row and the line that says how many more there are.
+const minTableHeight = 3
 
-// A topReport is the last status that a gateway gave.
-type topReport struct {
+// A report is what top shows: the last status that a gateway gave.
+type report struct {
 	status *status.Status
-	at     time.Time
-	err    error // of a later attempt
+	at     time.Time // when status was fetched
+	err    error     // why a later fetch failed, if one did
 }
 
-// lines returns the report, escaped and within a window.
-func (r topReport) lines(w window) []string {
+// lines returns the report as escaped text that fits in the window.
+func (r report) lines(w window) []string {
 	lines := r.summary(w)
-	panels := []*panel{mirrorPanel(r.status), callerPanel(r.status), unmirroredPanel(r.status)}
+	tables := []*table{mirrorTable(r.status), callerTable(r.status), unmirroredTable(r.status)}
 	room := w.height - len(lines)
-	panels = panels[:min(len(panels), max(room, 0)/(1+minPanelHeight))]
-	for i, height := range shareHeight(panels, room-len(panels)) {
-		lines = append(append(lines, ""), panels[i].lines(window{w.width, height})...)
+	tables = tables[:min(len(tables), max(room, 0)/(1+minTableHeight))]
+	for i, height := range shareHeight(tables, room-len(tables)) {
+		lines = append(append(lines, ""), tables[i].lines(window{w.width, height})...)
 	}
 
 	lines = lines[:min(len(lines), w.height)]
 	for i, line := range lines {
-		lines[i] = cut(line, w.width)
+		lines[i] = shortenEnd(line, w.width)
 	}
 	return lines
 }
 
-func (r topReport) summary(w window) (lines []string) {
+func (r report) summary(w window) (lines []string) {
 	s := r.status
 	add := func(format string, args ...any) { lines = append(lines, cli.Escape(fmt.Sprintf(format, args...))) }
 	warn := func(format string, args ...any) {
@@ -69,8 +64,8 @@ func (r topReport) summary(w window) (lines []string) {
 	return lines
 }
 
-func mirrorPanel(s *status.Status) *panel {
-	p := &panel{header: []string{"MIRROR", "OBJECTS", "MEMORY", "PROOF AGE", "WATCHES"}}
+func mirrorTable(s *status.Status) *table {
+	t := &table{header: []string{"MIRROR", "OBJECTS", "MEMORY", "PROOF AGE", "WATCHES"}}
 	for _, m := range s.Mirrors {
 		age := formatAge(m.ProofAgeSeconds)
 		switch m.State {
@@ -79,63 +74,32 @@ func mirrorPanel(s *status.Status) *panel {
 		case status.Reconnecting:
 			age = "reconnecting, " + age
 		}
-		p.rows = append(p.rows, []string{
+		t.rows = append(t.rows, []string{
 			m.Resource + "/" + m.Encoding, formatCount(m.Objects), formatBytes(float64(m.Bytes())), age, formatCount(m.Watches),
 		})
 	}
-	return p
+	return t
 }
 
-func callerPanel(s *status.Status) *panel {
-	p := &panel{header: []string{"CALLER", "WATCHES", "SENT/s", "REQ/s", "FWD/s", "429/s"}, omitted: max(s.ActiveCallers-len(s.Callers), 0)}
+func callerTable(s *status.Status) *table {
+	t := &table{header: []string{"CALLER", "WATCHES", "SENT/s", "REQ/s", "FWD/s", "429/s"}, omitted: max(s.ActiveCallers-len(s.Callers), 0)}
 	for _, c := range s.Callers {
-		p.rows = append(p.rows, []string{
+		t.rows = append(t.rows, []string{
 			c.User, formatCount(c.Watches), formatBytes(c.BytesPerSecond),
 			formatRate(c.RequestsPerSecond), formatRate(c.ForwardedPerSecond), formatRate(c.LimitedPerSecond),
 		})
 	}
-	return p
+	return t
 }
 
-func unmirroredPanel(s *status.Status) *panel {
-	p := &panel{header: []string{"NOT MIRRORED", "REASON", "READS", "DETAIL"}, prose: true}
+func unmirroredTable(s *status.Status) *table {
+	t := &table{header: []string{"NOT MIRRORED", "REASON", "READS", "DETAIL"}, holdsText: true}
 	for _, u := range s.Unmirrored {
 		reads := "not served"
 		if u.Served {
 			reads = "forwarded"
 		}
-		p.rows = append(p.rows, []string{u.Resource, string(u.Reason), reads, u.Message})
+		t.rows = append(t.rows, []string{u.Resource, string(u.Reason), reads, u.Message})
 	}
-	return p
-}
-
-func formatAge(seconds float64) string {
-	return duration.HumanDuration(time.Duration(seconds * float64(time.Second)))
-}
-
-// formatCount groups thousands.
-func formatCount(n int) string {
-	digits := strconv.Itoa(n)
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
-}
-
-func formatRate(rate float64) string {
-	if rate >= 100 {
-		return formatCount(int(rate))
-	}
-	return strings.TrimSuffix(strconv.FormatFloat(rate, 'f', 1, 64), ".0")
-}
-
-func formatBytes(size float64) string {
-	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
-	for ; size >= 1024 && len(units) > 1; units = units[1:] {
-		size /= 1024
-	}
-	if units[0] == "B" {
-		size = math.Round(size)
-	}
-	return formatRate(size) + " " + units[0]
+	return t
 }

@@ -52,8 +52,8 @@ system:servicea…lity:collector-1    2,500   2 KiB    0.2      0      0
 
 NOT MIRRORED   REASON        READS       DETAIL
 b.example.com  NameConflict  not served  "PrizeList" is already in us…`
-	if diff := cmp.Diff(want, strings.Join(topReport{status: busyGateway()}.lines(window{70, 16}), "\n")); diff != "" {
-		t.Errorf("the view differs (-want +got):\n%s", diff)
+	if diff := cmp.Diff(want, strings.Join(report{status: busyGateway()}.lines(window{70, 16}), "\n")); diff != "" {
+		t.Errorf("the report differs (-want +got):\n%s", diff)
 	}
 }
 
@@ -63,22 +63,22 @@ func TestTopFitsAnyWindowAndShowsControlsAsText(t *testing.T) {
 	s.Replica, s.Build.Version, s.Upstream.Error = hostile, hostile, hostile
 	s.Mirrors[0].Resource, s.Callers[0].User = hostile, strings.Repeat(hostile, 5)
 	s.Unmirrored[0] = status.Unmirrored{Resource: hostile, Reason: hostile, Message: hostile}
-	report := topReport{status: s, at: time.Now(), err: errors.New(hostile)}
+	stale := report{status: s, at: time.Now(), err: errors.New(hostile)}
 
 	for width := 1; width < 130; width += 3 {
 		for height := 1; height < 30; height++ {
-			lines := report.lines(window{width, height})
+			lines := stale.lines(window{width, height})
 			if len(lines) > height || width > 6 && !strings.HasPrefix(lines[0], "STALE") {
 				t.Fatalf("%dx%d has the lines %q, want them to fit and the first to warn", width, height, lines)
 			}
 			for _, line := range lines {
-				if cellsOf(line) > width || strings.ContainsFunc(line, cli.IsControl) {
+				if displayWidth(line) > width || strings.ContainsFunc(line, cli.IsControl) {
 					t.Fatalf("%dx%d has the line %q", width, height, line)
 				}
 			}
 		}
 	}
-	if whole := strings.Join(report.lines(unbounded), "\n"); !strings.Contains(whole, cli.Escape(s.Callers[0].User)) {
+	if whole := strings.Join(stale.lines(unbounded), "\n"); !strings.Contains(whole, cli.Escape(s.Callers[0].User)) {
 		t.Errorf("with no window a name is not whole:\n%s", whole)
 	}
 }

@@ -28,7 +28,7 @@ func asTerminal(stream any) (*os.File, bool) {
 	return file, ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
-// A screen is a whole terminal, which it leaves as it found it.
+// A screen draws on the whole of a terminal. Closing it restores what the terminal showed before.
 type screen struct {
 	out         *os.File
 	restoreKeys func()
@@ -36,7 +36,7 @@ type screen struct {
 	shownIn     window
 }
 
-// openScreen calls quit when the user asks for that on in.
+// openScreen takes over the terminal. If in is a terminal too, it calls quit when a quit key is pressed.
 func openScreen(out *os.File, in io.Reader, quit func()) (*screen, error) {
 	s := &screen{out: out, restoreKeys: func() {}}
 	if keyboard, ok := asTerminal(in); ok {
@@ -68,7 +68,7 @@ func awaitQuitKey(keyboard io.Reader) {
 func (s *screen) size() window {
 	width, height, err := term.GetSize(int(s.out.Fd()))
 	if err != nil || width == 0 || height == 0 {
-		return window{width: 80, height: 24} // as on a serial line, which does not say
+		return window{width: 80, height: 24} // some terminals, such as serial lines, report no size
 	}
 	return window{width, height}
 }

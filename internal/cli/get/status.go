@@ -9,13 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// summarize says in a few words how an object is doing, or nothing. It knows the
-// most common kinds, and for the rest the API's conventions.
+// summarize returns the STATUS cell for an object, which may be empty. The most common kinds have
+// their own rules. For the rest it uses status.conditions, or else status.phase.
 func summarize(object *unstructured.Unstructured) string {
 	if object.GetDeletionTimestamp() != nil {
 		return "Terminating"
 	}
-	o := tree(object.Object)
+	o := jsonObject(object.Object)
 	switch object.GroupVersionKind().GroupKind().String() {
 	case "Pod":
 		return summarizePod(o)
@@ -24,7 +24,7 @@ func summarize(object *unstructured.Unstructured) string {
 	case "DaemonSet.apps":
 		return fmt.Sprintf("%d/%d ready", o.number("status", "numberReady"), o.number("status", "desiredNumberScheduled"))
 	case "Secret", "ConfigMap":
-		return count(int64(len(o.subtree("data"))+len(o.subtree("binaryData"))), "key")
+		return count(int64(len(o.object("data"))+len(o.object("binaryData"))), "key")
 	case "Service":
 		return o.text("spec", "type") + " " + cmp.Or(o.text("spec", "clusterIP"), o.text("spec", "externalName"))
 	case "Event", "Event.events.k8s.io":
@@ -34,12 +34,12 @@ func summarize(object *unstructured.Unstructured) string {
 	}
 }
 
-func summarizePod(pod tree) string {
+func summarizePod(pod jsonObject) string {
 	var ready, restarts int64
-	var trouble string
+	var problem string
 	for _, container := range pod.list("status", "initContainerStatuses") {
 		if reason := container.text("state", "waiting", "reason"); reason != "" && reason != "PodInitializing" {
-			trouble = cmp.Or(trouble, "Init:"+reason)
+			problem = cmp.Or(problem, "Init:"+reason)
 		}
 	}
 	for _, container := range pod.list("status", "containerStatuses") {
@@ -47,10 +47,10 @@ func summarizePod(pod tree) string {
 			ready++
 		}
 		restarts += container.number("restartCount")
-		trouble = cmp.Or(trouble, container.text("state", "waiting", "reason"), container.text("state", "terminated", "reason"))
+		problem = cmp.Or(problem, container.text("state", "waiting", "reason"), container.text("state", "terminated", "reason"))
 	}
 	parts := []string{
-		cmp.Or(pod.text("status", "reason"), trouble, pod.text("status", "phase")),
+		cmp.Or(pod.text("status", "reason"), problem, pod.text("status", "phase")),
 		fmt.Sprintf("%d/%d ready", ready, len(pod.list("spec", "containers"))),
 	}
 	if restarts > 0 {
@@ -59,8 +59,8 @@ func summarizePod(pod tree) string {
 	return strings.Join(parts, ", ")
 }
 
-// summarizeConditions reports the first condition that speaks for the whole object.
-func summarizeConditions(object tree) string {
+// summarizeConditions describes the first condition that is about the object as a whole, such as Ready.
+func summarizeConditions(object jsonObject) string {
 	for _, condition := range object.list("status", "conditions") {
 		name, holds := condition.text("type"), condition.text("status") == "True"
 		switch {
@@ -83,25 +83,25 @@ func count(n int64, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
-// A tree is decoded JSON in which whatever is absent, or of another type, reads as zero.
-type tree map[string]any
+// A jsonObject is decoded JSON. Its methods return zero for a field that is absent or of another type.
+type jsonObject map[string]any
 
-func at[T any](t tree, path []string) T {
-	value, _, _ := unstructured.NestedFieldNoCopy(t, path...)
+func fieldAt[T any](o jsonObject, path []string) T {
+	value, _, _ := unstructured.NestedFieldNoCopy(o, path...)
 	typed, _ := value.(T)
 	return typed
 }
 
-func (t tree) text(path ...string) string  { return at[string](t, path) }
-func (t tree) number(path ...string) int64 { return at[int64](t, path) }
-func (t tree) subtree(path ...string) tree { return at[map[string]any](t, path) }
+func (o jsonObject) text(path ...string) string       { return fieldAt[string](o, path) }
+func (o jsonObject) number(path ...string) int64      { return fieldAt[int64](o, path) }
+func (o jsonObject) object(path ...string) jsonObject { return fieldAt[map[string]any](o, path) }
 
-func (t tree) list(path ...string) []tree {
-	var trees []tree
-	for _, item := range at[[]any](t, path) {
+func (o jsonObject) list(path ...string) []jsonObject {
+	var objects []jsonObject
+	for _, item := range fieldAt[[]any](o, path) {
 		if item, ok := item.(map[string]any); ok {
-			trees = append(trees, item)
+			objects = append(objects, item)
 		}
 	}
-	return trees
+	return objects
 }

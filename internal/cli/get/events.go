@@ -24,18 +24,18 @@ func added(objects []*unstructured.Unstructured) []event {
 	return events
 }
 
-// A ledger holds the identity and version of each object of one subject that the user
-// has been shown. Its methods return the events that bring the user up to date.
-type ledger map[types.NamespacedName]*unstructured.Unstructured
+// printedObjects remembers the identity and version of each object of one query that has been
+// printed. Each method records a change, and returns the events to print for it, if any.
+type printedObjects map[types.NamespacedName]*unstructured.Unstructured
 
 func keyOf(object *unstructured.Unstructured) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-func (l ledger) set(object *unstructured.Unstructured) []event {
+func (p printedObjects) set(object *unstructured.Unstructured) []event {
 	key := keyOf(object)
-	previous := l[key]
-	l[key] = identityOf(object)
+	previous := p[key]
+	p[key] = identityOf(object)
 	switch {
 	case previous == nil:
 		return []event{{watch.Added, object}}
@@ -48,32 +48,32 @@ func (l ledger) set(object *unstructured.Unstructured) []event {
 	}
 }
 
-func (l ledger) delete(object *unstructured.Unstructured) []event {
+func (p printedObjects) delete(object *unstructured.Unstructured) []event {
 	key := keyOf(object)
-	if l[key] == nil {
+	if p[key] == nil {
 		return nil
 	}
-	delete(l, key)
+	delete(p, key)
 	return []event{{watch.Deleted, object}}
 }
 
-// replace takes the whole of the subject's state.
-func (l ledger) replace(objects []*unstructured.Unstructured) []event {
-	gone := maps.Clone(l)
+// replace takes all the objects that the query now selects. Any other has been deleted.
+func (p printedObjects) replace(objects []*unstructured.Unstructured) []event {
+	gone := maps.Clone(p)
 	var events []event
 	for _, object := range objects {
 		delete(gone, keyOf(object))
-		events = append(events, l.set(object)...)
+		events = append(events, p.set(object)...)
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(gone), func(a, b types.NamespacedName) int {
 		return cmp.Compare(a.String(), b.String())
 	}) {
-		events = append(events, l.delete(gone[key])...)
+		events = append(events, p.delete(gone[key])...)
 	}
 	return events
 }
 
-// identityOf keeps enough of an object to report its deletion.
+// identityOf returns a small copy of an object, with enough to name it and to report its deletion.
 func identityOf(object *unstructured.Unstructured) *unstructured.Unstructured {
 	identity := &unstructured.Unstructured{}
 	identity.SetGroupVersionKind(object.GroupVersionKind())

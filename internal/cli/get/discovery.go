@@ -13,27 +13,28 @@ import (
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
-// kinds knows the words for a cluster's resources, from the discovery cache that
-// it shares with kubectl.
-type kinds struct {
+// A kindResolver finds the resources that a word such as "deploy" or "all" stands for. It uses
+// the same discovery cache on disk as kubectl.
+type kindResolver struct {
 	discovery  discovery.CachedDiscoveryInterfaceWithContext
 	deferred   *restmapper.DeferredDiscoveryRESTMapper
 	mapper     meta.RESTMapperWithContext
 	categories restmapper.CategoryExpanderWithContext
 }
 
-func discoverKinds(ctx context.Context, flags *genericclioptions.ConfigFlags, console *cli.Console) (*kinds, error) {
+func newKindResolver(ctx context.Context, flags *genericclioptions.ConfigFlags, console *cli.Console) (*kindResolver, error) {
 	cached, err := flags.ToDiscoveryClient()
 	if err != nil {
 		return nil, err
 	}
 	client := discovery.ToCachedDiscoveryInterfaceWithContext(cached)
-	// The expanders hide errors, so each would try an unreachable cluster in turn.
+	// Fail now if the cluster is unreachable. The expanders of short names and categories hide
+	// their errors, so each of them would otherwise wait for it in turn.
 	if _, err := client.ServerGroupsWithContext(ctx); err != nil {
 		return nil, err
 	}
 	deferred := restmapper.NewDeferredDiscoveryRESTMapperWithContext(client)
-	return &kinds{
+	return &kindResolver{
 		discovery:  client,
 		deferred:   deferred,
 		mapper:     restmapper.NewShortcutExpanderWithContext(deferred, client, console.WarnOnce),
@@ -42,7 +43,7 @@ func discoverKinds(ctx context.Context, flags *genericclioptions.ConfigFlags, co
 }
 
 // lookUp returns the resource that word names, or the resources of that category.
-func (k *kinds) lookUp(ctx context.Context, word string) ([]*meta.RESTMapping, error) {
+func (k *kindResolver) lookUp(ctx context.Context, word string) ([]*meta.RESTMapping, error) {
 	wasFresh := k.discovery.FreshWithContext(ctx)
 	mappings, err := k.expand(ctx, word)
 	if err != nil && !wasFresh {
@@ -56,7 +57,7 @@ func (k *kinds) lookUp(ctx context.Context, word string) ([]*meta.RESTMapping, e
 	return mappings, err
 }
 
-func (k *kinds) expand(ctx context.Context, word string) ([]*meta.RESTMapping, error) {
+func (k *kindResolver) expand(ctx context.Context, word string) ([]*meta.RESTMapping, error) {
 	members, isCategory := k.categories.ExpandWithContext(ctx, word)
 	if !isCategory {
 		// In "a.b.c", b may be a version or the start of a group.
@@ -78,7 +79,7 @@ func (k *kinds) expand(ctx context.Context, word string) ([]*meta.RESTMapping, e
 	return mappings, nil
 }
 
-func (k *kinds) mapping(ctx context.Context, resource schema.GroupVersionResource) (*meta.RESTMapping, error) {
+func (k *kindResolver) mapping(ctx context.Context, resource schema.GroupVersionResource) (*meta.RESTMapping, error) {
 	kind, err := k.mapper.KindForWithContext(ctx, resource)
 	if err != nil {
 		return nil, err

@@ -12,8 +12,8 @@ import (
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
-// CompleteArgument returns what may follow o.Args and starts with typed. What goes wrong
-// is not reported, as a shell has nowhere to show it.
+// CompleteArgument returns the kinds or names that may follow o.Args and start with typed. It
+// reports no errors, as a shell has nowhere to show them.
 func CompleteArgument(ctx context.Context, o Options, typed string) []string {
 	head, last := splitLast(typed)
 	if kind, _, named := strings.Cut(last, "/"); named {
@@ -38,7 +38,8 @@ func splitLast(list string) (head, last string) {
 	return list[:at], list[at:]
 }
 
-// matching leaves out a word with controls, which a shell would print as it is.
+// matching puts head before each word, and returns those that then start with typed. It leaves
+// out words with control characters, since a shell would print them raw.
 func matching(typed, head string, words []string) (matches []string) {
 	for _, word := range words {
 		if strings.HasPrefix(head+word, typed) && !strings.ContainsFunc(word, cli.IsControl) {
@@ -51,14 +52,14 @@ func matching(typed, head string, words []string) (matches []string) {
 
 func objectNames(ctx context.Context, o Options, kinds string) (names []string) {
 	o.Args, o.Output, o.Console = []string{kinds}, "", cli.NewConsole("", io.Discard)
-	s, err := open(ctx, o, false)
+	c, err := newCommand(ctx, o, false)
 	if err != nil {
 		return nil
 	}
-	defer s.client.Close()
-	snapshots, _ := readAll(ctx, s.client, s.subjects)
-	for _, snapshot := range snapshots {
-		for _, object := range snapshot.objects {
+	defer c.client.Close()
+	results, _ := readAll(ctx, c.client, c.queries)
+	for _, result := range results {
+		for _, object := range result.objects {
 			names = append(names, object.GetName())
 		}
 	}
@@ -69,11 +70,11 @@ func resourceNames(ctx context.Context, o Options) (names []string) {
 	if _, err := cli.LoadConfig(o.Connection); err != nil {
 		return nil
 	}
-	kinds, err := discoverKinds(ctx, o.Connection, cli.NewConsole("", io.Discard))
+	kinds, err := newKindResolver(ctx, o.Connection, cli.NewConsole("", io.Discard))
 	if err != nil {
 		return nil
 	}
-	lists, _ := kinds.discovery.ServerPreferredResourcesWithContext(ctx) // some groups may be away
+	lists, _ := kinds.discovery.ServerPreferredResourcesWithContext(ctx) // offer the rest if some groups are unavailable
 	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list"}}, lists) {
 		version, _ := schema.ParseGroupVersion(list.GroupVersion)
 		for _, resource := range list.APIResources {

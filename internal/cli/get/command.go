@@ -10,25 +10,26 @@ import (
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
-// A session is what one call of Run or Watch works with.
-type session struct {
-	client   *bulk.Client
-	subjects []subject
-	printer  *printer
-	console  *cli.Console
+// A command is one call of Run or Watch: what it reads, and where it prints.
+type command struct {
+	client  *bulk.Client
+	queries []query
+	printer *printer
+	console *cli.Console
 }
 
-// open checks the options, and only then turns to the cluster.
-func open(ctx context.Context, o Options, watching bool) (*session, error) {
+// newCommand checks the options first, so that a mistake is reported even if the cluster is
+// away. It then asks the cluster what the kinds mean. The caller must close the client.
+func newCommand(ctx context.Context, o Options, watching bool) (*command, error) {
 	targets, err := parseTargets(o.Args)
 	if err != nil {
 		return nil, err
 	}
-	scope, err := newScope(o, targets)
+	filter, err := newFilter(o, targets)
 	if err != nil {
 		return nil, err
 	}
-	printer, err := newPrinter(o, watching, o.AllNamespaces || len(scope.namespaces) > 1)
+	printer, err := newPrinter(o, watching, o.AllNamespaces || len(filter.namespaces) > 1)
 	if err != nil {
 		return nil, err
 	}
@@ -42,28 +43,28 @@ func open(ctx context.Context, o Options, watching bool) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(scope.namespaces) == 0 {
+	if len(filter.namespaces) == 0 {
 		namespace, _, err := o.Connection.ToRawKubeConfigLoader().Namespace()
 		if err != nil {
 			return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 		}
-		scope.namespaces = []string{namespace}
+		filter.namespaces = []string{namespace}
 	}
 
-	kinds, err := discoverKinds(ctx, o.Connection, o.Console)
+	kinds, err := newKindResolver(ctx, o.Connection, o.Console)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the API of %s: %w", config.Host, err)
 	}
-	subjects, err := scope.subjects(ctx, kinds, targets)
+	queries, err := filter.queries(ctx, kinds, targets)
 	if err != nil {
 		return nil, err
 	}
 	if watching {
-		config.Dial = (&dialer{console: o.Console}).dial
+		config.Dial = (&reportingDialer{console: o.Console}).dial
 	}
 	client, err := bulk.New(config)
 	if err != nil {
 		return nil, err
 	}
-	return &session{client: client, subjects: subjects, printer: printer, console: o.Console}, nil
+	return &command{client: client, queries: queries, printer: printer, console: o.Console}, nil
 }
