@@ -2,9 +2,7 @@ package bulk_test
 
 import (
 	"fmt"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -18,6 +16,7 @@ import (
 	"github.com/kubefan/kubefan/bulk"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit"
 )
 
 // onEveryServer runs a test on the gateway, and on kube-apiserver as a caller to
@@ -25,7 +24,7 @@ import (
 func onEveryServer(t *testing.T, test func(*testing.T, namespace, *bulk.Client)) {
 	t.Parallel()
 	for name, point := range map[string]func(*rest.Config) *rest.Config{
-		"gateway":        func(caller *rest.Config) *rest.Config { return pointedAt(shared, caller) },
+		"gateway":        shared.ConfigFor,
 		"kube-apiserver": rest.CopyConfig,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -161,20 +160,14 @@ func TestWatchesShareASocketAndMissNothingAcrossDisconnects(t *testing.T) {
 
 func TestWatchOutlivesItsGateway(t *testing.T) {
 	t.Parallel()
-	n, options := newNamespace(t), gateway.Options{Options: host.Options{CertDir: t.TempDir()}}
-	first, stop, err := startGateway(options)
-	must(t, err)
-	w := followed(t, newClient(t, pointedAt(first, cluster.Admin())), n, "a")
-	must(t, stop())
+	n, options := newNamespace(t), gateway.Options{Options: host.Options{Upstream: cluster.Admin(), CertDir: t.TempDir()}}
+	first := testkit.StartGateway(t, options)
+	w := followed(t, newClient(t, first.ConfigFor(cluster.Admin())), n, "a")
+	must(t, first.Stop())
 
 	missed := n.set("a", "1")
-	address, err := url.Parse(first.URL())
-	must(t, err)
-	options.SecurePort, err = strconv.Atoi(address.Port())
-	must(t, err)
-	_, stop, err = startGateway(options)
-	must(t, err)
-	defer func() { must(t, stop()) }()
+	options.SecurePort = first.Port()
+	testkit.StartGateway(t, options)
 	expect(t, w, missed)
 	expect(t, w, n.set("a", "2"))
 }
@@ -183,7 +176,7 @@ func TestRevocationEndsTheWatchWith403(t *testing.T) {
 	t.Parallel()
 	n := newNamespace(t)
 	caller, revoke := n.reader()
-	w := followed(t, newClient(t, pointedAt(shared, caller)), n, "a")
+	w := followed(t, newClient(t, shared.ConfigFor(caller)), n, "a")
 	revoke()
 	expect(t, w, "ERROR 403", closed)
 }

@@ -12,16 +12,13 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
-
-type roundTripperFunc func(*http.Request) (*http.Response, error)
-
-func (f roundTripperFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 // setHeader makes a config send a header, whose value is looked up for each request.
 func setHeader(config *rest.Config, name string, value func() string) {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripperFunc(func(r *http.Request) (*http.Response, error) {
+		return proxy.RoundTripperFunc(func(r *http.Request) (*http.Response, error) {
 			r = r.Clone(r.Context())
 			r.Header.Set(name, value())
 			return next.RoundTrip(r)

@@ -1,18 +1,10 @@
 package bulk_test
 
 import (
-	"context"
-	"encoding/pem"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // A namespace is a test's own. Its methods write ConfigMaps, and return the events
@@ -85,96 +78,41 @@ func (n namespace) reader() (_ *rest.Config, revoke func()) {
 	return config, func() { must(t, admin.RbacV1().RoleBindings(n.name).Delete(ctx, meta.Name, metav1.DeleteOptions{})) }
 }
 
-// frontPrefix is where a front serves the API.
+// frontPrefix is the path under which a front serves the API.
 const frontPrefix = "/clusters/one"
 
-// A front is a reverse proxy before the shared gateway, for callers with tokens. It
-// counts what passes, and breaks sockets on cue.
+// A front is a proxy in front of the shared gateway, for callers with tokens.
 type front struct {
+	proxy.Proxy
 	server *httptest.Server
-	proxy  http.Handler
-
-	sockets, handshakes atomic.Int32 // open, and so far
-	plainWatches, lists atomic.Int32 // lists are of ConfigMaps
-
-	mu      sync.Mutex // guards the fields below
-	session context.Context
-	cut     context.CancelFunc // ends session, and so every socket
-	gate    chan struct{}      // handshakes wait until it is closed
 }
 
 func startFront(t *testing.T) *front {
 	t.Helper()
-	target, err := url.Parse(shared.URL())
-	must(t, err)
-	transport, err := rest.TransportFor(pointedAt(shared, cluster.Anonymous()))
-	must(t, err)
-	f := &front{gate: make(chan struct{}), proxy: http.StripPrefix(frontPrefix, &httputil.ReverseProxy{
-		Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
-		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
-	})}
-	close(f.gate)
-	f.session, f.cut = context.WithCancel(t.Context())
-	f.server = httptest.NewUnstartedServer(f)
-	f.server.EnableHTTP2 = true
-	f.server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	f.server.StartTLS()
-	t.Cleanup(func() {
-		f.server.CloseClientConnections()
-		f.server.Close()
-	})
+	f := &front{}
+	f.server = proxy.StartTLSServer(t, http.StripPrefix(frontPrefix, f.Handler(t, shared.ConfigFor(cluster.Anonymous()))))
 	return f
 }
 
-// config returns the administrator's.
+// config returns the administrator's configuration, pointed at the front.
 func (f *front) config() *rest.Config {
-	config := cluster.Admin()
-	config.Host = f.server.URL + frontPrefix
-	config.TLSClientConfig = rest.TLSClientConfig{CAData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: f.server.Certificate().Raw})}
+	config := proxy.ConfigFor(f.server, cluster.Admin())
+	config.Host += frontPrefix
 	return config
 }
 
-func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch {
-	case r.Header.Get("Upgrade") != "":
-		f.serveSocket(w, r)
-		return
-	case r.URL.Query().Has("watch"):
-		f.plainWatches.Add(1)
-	case r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/configmaps"):
-		f.lists.Add(1)
-	}
-	f.proxy.ServeHTTP(w, r)
-}
+func isPlainWatch(r *http.Request) bool { return r.URL.Query().Has("watch") && !proxy.IsUpgrade(r) }
 
-func (f *front) serveSocket(w http.ResponseWriter, r *http.Request) {
-	f.mu.Lock()
-	session, gate := f.session, f.gate
-	f.mu.Unlock()
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	defer context.AfterFunc(session, cancel)()
-	select {
-	case <-gate:
-	case <-ctx.Done():
-		return
-	}
-	f.handshakes.Add(1)
-	f.sockets.Add(1)
-	defer f.sockets.Add(-1)
-	f.proxy.ServeHTTP(w, r.WithContext(ctx))
+func isListOfConfigMaps(r *http.Request) bool {
+	return r.Method == http.MethodGet && !r.URL.Query().Has("watch") && strings.HasSuffix(r.URL.Path, "/configmaps")
 }
 
 // disconnected breaks every socket, and admits no new one until meanwhile has run.
 func (f *front) disconnected(t *testing.T, meanwhile func()) {
 	t.Helper()
-	gate := make(chan struct{})
-	defer close(gate)
-	f.mu.Lock()
-	f.cut()
-	f.session, f.cut = context.WithCancel(t.Context())
-	f.gate = gate
-	f.mu.Unlock()
+	release := f.Hold(proxy.IsUpgrade)
+	defer release()
+	f.Cut(proxy.IsUpgrade)
 	f.awaitNoSocket(t)
 	meanwhile()
 }
@@ -182,7 +120,7 @@ func (f *front) disconnected(t *testing.T, meanwhile func()) {
 func (f *front) awaitNoSocket(t *testing.T) {
 	t.Helper()
 	must(t, poll(func() error {
-		if open := f.sockets.Load(); open != 0 {
+		if open := f.Open(proxy.IsUpgrade); open != 0 {
 			return fmt.Errorf("%d sockets are still open", open)
 		}
 		return nil
@@ -190,9 +128,9 @@ func (f *front) awaitNoSocket(t *testing.T) {
 }
 
 // expectOnlySockets requires that all watches so far took this many sockets, and no plain request.
-func (f *front) expectOnlySockets(t *testing.T, want int32) {
+func (f *front) expectOnlySockets(t *testing.T, want int) {
 	t.Helper()
-	if handshakes, plain := f.handshakes.Load(), f.plainWatches.Load(); handshakes != want || plain != 0 {
+	if handshakes, plain := f.Count(proxy.IsUpgrade), f.Count(isPlainWatch); handshakes != want || plain != 0 {
 		t.Errorf("the watches took %d sockets and %d plain requests, want %d and none", handshakes, plain, want)
 	}
 }

@@ -14,13 +14,13 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/kubefan/kubefan/internal/sandbox"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit"
 )
 
 // patience bounds every wait in real time. Only a hang exceeds it, not a busy machine.
@@ -31,7 +31,7 @@ var (
 	cluster *sandbox.Sandbox
 	// admin writes straight to kube-apiserver.
 	admin  kubernetes.Interface
-	shared *gateway.Gateway
+	shared *testkit.Gateway
 )
 
 func TestMain(m *testing.M) {
@@ -74,42 +74,22 @@ func runWithGateway(m *testing.M) (err error) {
 		return err
 	}
 
-	var stop func() error
-	if shared, stop, err = startGateway(gateway.Options{Options: host.Options{CertDir: dir}}); err != nil {
+	shared, err = testkit.LaunchGateway(context.Background(), gateway.Options{Options: host.Options{Upstream: cluster.Admin(), CertDir: dir}})
+	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, stop()) }()
+	defer func() { err = errors.Join(err, shared.Stop()) }()
+	if err := shared.AwaitReady(context.Background()); err != nil {
+		return err
+	}
 
 	// The Examples find the gateway as a user's program would.
 	kubeconfig := filepath.Join(dir, "kubeconfig")
-	if err := errors.Join(sandbox.WriteKubeconfig(kubeconfig, pointedAt(shared, cluster.Admin())), os.Setenv("KUBECONFIG", kubeconfig)); err != nil {
+	if err := errors.Join(sandbox.WriteKubeconfig(kubeconfig, shared.ConfigFor(cluster.Admin())), os.Setenv("KUBECONFIG", kubeconfig)); err != nil {
 		return err
 	}
 	m.Run()
 	return nil
-}
-
-func startGateway(options gateway.Options) (_ *gateway.Gateway, stop func() error, _ error) {
-	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), logr.Discard()))
-	options.Upstream = cluster.Admin()
-	g, err := gateway.New(ctx, options)
-	if err != nil {
-		cancel()
-		return nil, nil, err
-	}
-	done := make(chan error, 1)
-	go func() { done <- g.Run(ctx) }()
-	return g, func() error { // requests wait until the gateway has started
-		cancel()
-		return <-done
-	}, nil
-}
-
-// pointedAt returns the caller's configuration with a gateway as its server.
-func pointedAt(g *gateway.Gateway, caller *rest.Config) *rest.Config {
-	config := rest.CopyConfig(caller)
-	config.Host, config.CAFile, config.CAData, config.ServerName = g.URL(), g.CAFile(), nil, ""
-	return config
 }
 
 // poll calls check until it succeeds, and otherwise returns its last error.

@@ -3,10 +3,7 @@ package bulk_test
 import (
 	"context"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -33,6 +30,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kubefan/kubefan/bulk"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // A watchOpener watches the ConfigMaps of a namespace with a client of its own.
@@ -110,7 +108,7 @@ func TestStockClientsSeeOrdinaryEndings(t *testing.T) {
 			t.Parallel()
 			n := newNamespace(t)
 			caller, revoke := n.reader()
-			config := bulk.Multiplex(pointedAt(shared, caller))
+			config := bulk.Multiplex(shared.ConfigFor(caller))
 
 			if _, err := open(t.Context(), config, "kube-system", metav1.ListOptions{}); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "cannot watch") {
 				t.Errorf("a forbidden watch returned %v, want the server's words", err)
@@ -131,7 +129,7 @@ func TestStockClientsSeeOrdinaryEndings(t *testing.T) {
 func onSocket(t *testing.T, config *rest.Config, n namespace) (watch.Interface, error) {
 	config = rest.CopyConfig(config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripperFunc(func(r *http.Request) (*http.Response, error) {
+		return proxy.RoundTripperFunc(func(r *http.Request) (*http.Response, error) {
 			response, err := next.RoundTrip(r)
 			if err == nil && response.Header.Get("Audit-Id") != "" {
 				t.Errorf("%s was an ordinary request", r.URL)
@@ -166,7 +164,7 @@ func TestCopyWithOtherCredentialsNeverRidesTheFirstSocket(t *testing.T) {
 		"certificate":   {master, func(c *rest.Config) { c.CertData, c.KeyData = stranger.CertData, stranger.KeyData }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			config := bulk.Multiplex(pointedAt(shared, tc.first))
+			config := bulk.Multiplex(shared.ConfigFor(tc.first))
 			w, err := onSocket(t, config, n)
 			must(t, err)
 			expect(t, w, added)
@@ -182,24 +180,13 @@ func TestCopyWithOtherCredentialsNeverRidesTheFirstSocket(t *testing.T) {
 
 func TestSocketGoesThroughTheProxyOfTheConfig(t *testing.T) {
 	t.Parallel()
-	config := pointedAt(shared, cluster.Admin())
+	config := shared.ConfigFor(cluster.Admin())
 	var tunnels atomic.Int32
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	tunnel := proxy.StartTunnel(t, func(*http.Request) string {
 		tunnels.Add(1)
-		far, err := net.Dial("tcp", strings.TrimPrefix(shared.URL(), "https://"))
-		if err != nil {
-			w.WriteHeader(http.StatusBadGateway)
-			return
-		}
-		defer far.Close()
-		near, _, _ := http.NewResponseController(w).Hijack()
-		defer near.Close()
-		_, _ = io.WriteString(near, "HTTP/1.1 200 OK\r\n\r\n")
-		go func() { _, _ = io.Copy(near, far) }()
-		_, _ = io.Copy(far, near)
-	}))
-	defer proxy.Close()
-	config.Proxy = func(*http.Request) (*url.URL, error) { return url.Parse(proxy.URL) }
+		return strings.TrimPrefix(shared.URL(), "https://")
+	})
+	config.Proxy = func(*http.Request) (*url.URL, error) { return url.Parse(tunnel) }
 
 	n := newNamespace(t)
 	w, err := onSocket(t, bulk.Multiplex(config), n)
@@ -247,7 +234,7 @@ func TestInformerConvergesAcrossDisconnects(t *testing.T) {
 	})
 	expectNames("b", "c")
 	f.expectOnlySockets(t, 2)
-	if lists := f.lists.Load(); lists != 0 {
+	if lists := f.Count(isListOfConfigMaps); lists != 0 {
 		t.Errorf("the informer listed %d times", lists)
 	}
 }

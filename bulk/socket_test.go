@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/bulk"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func TestSocketClosesOnlyWhenUnused(t *testing.T) {
@@ -193,7 +194,7 @@ func TestOnlyHeadersThatMayNameACallerSplitSockets(t *testing.T) {
 func TestTransportThatIsAFunctionWorks(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script) {
 		base := &http.Transport{DialContext: s.dial}
-		client, err := rest.HTTPClientFor(bulk.Multiplex(&rest.Config{Transport: roundTripperFunc(base.RoundTrip)}))
+		client, err := rest.HTTPClientFor(bulk.Multiplex(&rest.Config{Transport: proxy.RoundTripperFunc(base.RoundTrip)}))
 		must(t, err)
 		s.stream(client, "")
 	})

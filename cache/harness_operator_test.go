@@ -45,9 +45,9 @@ func unprivileged(namespace string, config *rest.Config, _ *manager.Options) {
 
 func newOperator(t failer, setups ...setup) *operator {
 	t.Helper()
-	o := &operator{t: t, tap: &tap{watches: map[*tappedWatch]struct{}{}, holds: map[string]chan struct{}{}}, namespace: newNamespace(t, nil)}
+	o := &operator{t: t, tap: newTap(), namespace: newNamespace(t, nil)}
 	restConfig := cluster.Admin()
-	restConfig.Wrap(o.tap.wrap)
+	restConfig.Wrap(o.tap.Wrap)
 	options := manager.Options{
 		Scheme:     scheme,
 		NewCache:   cache.New,

@@ -1,164 +1,74 @@
 package cache_test
 
 import (
-	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
-// A tap sits between a manager and the server. It counts reads, and can stall or break watches.
+// A tap is the proxy between a manager and the server. Its methods leave probes alone, so
+// that a cache can still learn that its informers lag.
 type tap struct {
-	mu      sync.Mutex // guards the fields below
-	reads   int
-	watches map[*tappedWatch]struct{}
-	opened  int
-	holds   map[string]chan struct{}
-	expired bool
+	proxy.Proxy
+	expireNext atomic.Bool // whether the next watch that resumes is to get 410
 }
 
-type tappedWatch struct {
-	io.ReadCloser
-	tap     *tap
-	request *http.Request
-	url     string
-}
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
-func (p *tap) wrap(next http.RoundTripper) http.RoundTripper {
-	return roundTripper(func(r *http.Request) (*http.Response, error) {
-		query := r.URL.Query()
-		isProbe, isWatch := query.Get("timeoutSeconds") == "3", query.Has("watch")
-		p.mu.Lock()
-		if r.Method == http.MethodGet && !isWatch && strings.Count(r.URL.Path, "/") > 2 {
-			p.reads++
+func newTap() *tap {
+	p := &tap{}
+	p.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		resumes := proxy.IsWatch(r) && !r.URL.Query().Has("sendInitialEvents")
+		if !resumes || !p.expireNext.Swap(false) {
+			return false
 		}
-		expired := p.expired && isWatch && !query.Has("sendInitialEvents")
-		p.expired = p.expired && !expired
-		p.mu.Unlock()
-		if expired {
-			return &http.Response{StatusCode: http.StatusGone, Body: http.NoBody, Request: r}, nil
-		}
-
-		response, err := next.RoundTrip(r)
-		if err == nil && isWatch && !isProbe && response.StatusCode == http.StatusOK {
-			w := &tappedWatch{ReadCloser: response.Body, tap: p, request: r}
-			w.url, _ = url.QueryUnescape(r.URL.String())
-			response.Body = w
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.watches[w] = struct{}{}
-			p.opened++
-		}
-		return response, err
+		w.WriteHeader(http.StatusGone)
+		return true
 	})
+	return p
 }
 
-func (w *tappedWatch) Read(data []byte) (int, error) {
-	n, err := w.ReadCloser.Read(data)
-	for held := w.hold(); held != nil; held = w.hold() {
-		select {
-		case <-held:
-		case <-w.request.Context().Done():
-			return 0, w.request.Context().Err()
-		}
-	}
-	if !w.isOpen() {
-		return 0, io.EOF
-	}
-	return n, err
-}
-
-func (w *tappedWatch) hold() chan struct{} {
-	w.tap.mu.Lock()
-	defer w.tap.mu.Unlock()
-	for part, released := range w.tap.holds {
-		if strings.Contains(w.url, part) {
-			return released
-		}
-	}
-	return nil
-}
-
-func (w *tappedWatch) isOpen() bool {
-	w.tap.mu.Lock()
-	defer w.tap.mu.Unlock()
-	_, open := w.tap.watches[w]
-	return open
-}
-
-func (w *tappedWatch) Close() error {
-	w.tap.mu.Lock()
-	delete(w.tap.watches, w)
-	w.tap.mu.Unlock()
-	return w.ReadCloser.Close()
+// watchesWith matches the watches, other than probes, that have part in their URL.
+func watchesWith(part string) proxy.Match {
+	return func(r *http.Request) bool { return !proxy.IsProbe(r) && strings.Contains(proxy.UnescapedURI(r), part) }
 }
 
 // hold stalls the watches, present and future, that have part in their URL.
-func (p *tap) hold(part string) (release func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.holds[part] != nil {
-		return func() {}
-	}
-	released := make(chan struct{})
-	p.holds[part] = released
-	return sync.OnceFunc(func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.holds, part)
-		close(released)
-	})
-}
+func (p *tap) hold(part string) (release func()) { return p.Stall(watchesWith(part)) }
 
-// cut ends the open watches, losing what they have not delivered, and refuses the first to resume.
+// cut ends the open watches, losing what they have not delivered, and answers the first
+// that resumes with 410.
 func (p *tap) cut() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for w := range p.watches {
-		_ = w.ReadCloser.Close()
-	}
-	clear(p.watches)
-	p.expired = true
+	p.expireNext.Store(true)
+	p.Cut(watchesWith(""))
 }
 
-// open counts the watches that have part in their URL.
-func (p *tap) open(part string) (n int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for w := range p.watches {
-		if strings.Contains(w.url, part) {
-			n++
-		}
-	}
-	return n
-}
+// open counts the open watches that have part in their URL.
+func (p *tap) open(part string) int { return p.Open(watchesWith(part)) }
 
+// counts returns how many gets and lists there have been, and how many watches.
 func (p *tap) counts() (reads, watchesOpened int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.reads, p.opened
+	isRead := func(r *http.Request) bool {
+		return r.Method == http.MethodGet && !proxy.IsWatch(r) && strings.Count(r.URL.Path, "/") > 2 // deeper than discovery
+	}
+	return p.Count(isRead), p.Opened(watchesWith(""))
 }
 
-// answering has the server seem to give the status that answer returns for a request's URL, unless that is 0.
+// answering answers a request in the server's place, with the status that answer returns
+// for its URL. If that is 0, the request passes.
 func answering(answer func(url string) int) setup {
 	return func(_ string, config *rest.Config, _ *manager.Options) {
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripper(func(r *http.Request) (*http.Response, error) {
-				unescaped, _ := url.QueryUnescape(r.URL.String())
-				if code := answer(unescaped); code != 0 {
-					return &http.Response{StatusCode: code, Body: http.NoBody, Request: r}, nil
-				}
-				return next.RoundTrip(r)
-			})
-		})
+		config.Wrap(proxy.Intercepting(func(w http.ResponseWriter, r *http.Request) bool {
+			code := answer(proxy.UnescapedURI(r))
+			if code != 0 {
+				w.WriteHeader(code)
+			}
+			return code != 0
+		}))
 	}
 }
 

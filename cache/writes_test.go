@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/kubefan/kubefan/cache"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func mergePatch(text string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(text)) }
@@ -183,7 +184,7 @@ func TestWriteWithNoAnswerIsLookedUp(t *testing.T) {
 	errLost := errors.New("the answer was lost")
 	o := startOperator(t, confined, func(_ string, config *rest.Config, _ *manager.Options) {
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripper(func(r *http.Request) (*http.Response, error) {
+			return proxy.RoundTripperFunc(func(r *http.Request) (*http.Response, error) {
 				response, err := next.RoundTrip(r)
 				if err == nil && r.Method == http.MethodPost {
 					return nil, errors.Join(errLost, response.Body.Close())

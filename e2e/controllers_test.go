@@ -25,6 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // A readLog records how a client's lists and watches were answered, as
@@ -37,7 +39,7 @@ type readLog struct {
 func logReads(config *rest.Config, resources ...string) *readLog {
 	log := &readLog{reads: map[string]source{}}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripperFunc(func(r *http.Request) (*http.Response, error) {
+		return proxy.RoundTripperFunc(func(r *http.Request) (*http.Response, error) {
 			response, err := next.RoundTrip(r)
 			for _, resource := range resources {
 				if err == nil && r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/"+resource) {
@@ -49,10 +51,6 @@ func logReads(config *rest.Config, resources ...string) *readLog {
 	})
 	return log
 }
-
-type roundTripperFunc func(*http.Request) (*http.Response, error)
-
-func (f roundTripperFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func (l *readLog) record(r *http.Request, resource string, from source) {
 	kind := "list"

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // startGatewayThatCannotImpersonate returns a gateway that mirrors config maps
@@ -29,8 +30,7 @@ func startGatewayThatCannotImpersonate(t *testing.T) *runningGateway {
 // that is answered without a proof misses the write before it.
 func lagBehind(namespace string) func(*http.Request, []byte) []byte {
 	return func(r *http.Request, frame []byte) []byte {
-		isProbe := r.URL.Query().Get("timeoutSeconds") == "3"
-		if isWatch(r) && !isProbe && !strings.Contains(r.URL.Path, namespace) && strings.Contains(string(frame), namespace) {
+		if isWatch(r) && !proxy.IsProbe(r) && !strings.Contains(r.URL.Path, namespace) && strings.Contains(string(frame), namespace) {
 			time.Sleep(300 * time.Millisecond)
 		}
 		return frame

@@ -1,27 +1,25 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 	"testing"
 
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/testkit"
 )
 
-// A runningGateway is a gateway in this process that has become ready.
-type runningGateway struct {
-	*gateway.Gateway
-	// stop shuts the gateway down and returns what Run returned. It may be called again.
-	stop func() error
-}
+// A runningGateway is a gateway in this process that has become ready. The other harness
+// files give it methods that connect to it.
+type runningGateway struct{ *testkit.Gateway }
 
 // startGateway runs a gateway until the test ends. Its identity is
 // options.Upstream, by default the administrator's.
@@ -30,61 +28,24 @@ func startGateway(t testing.TB, options gateway.Options) *runningGateway {
 	if options.Upstream == nil {
 		options.Upstream = cluster.Admin()
 	}
-	if options.CertDir == "" {
-		options.CertDir = t.TempDir()
-	}
-	logger := ktesting.NewLogger(t, ktesting.NewConfig(ktesting.Verbosity(0)))
-	g, err := launchGateway(klog.NewContext(context.Background(), logger), options)
-	must(t, err)
-	t.Cleanup(func() {
-		if err := g.stop(); err != nil {
-			t.Errorf("the gateway stopped with: %v", err)
-		}
-	})
-	return g
+	return &runningGateway{testkit.StartGateway(t, options)}
 }
 
+// launchGateway runs a gateway that logs to ctx, and that the caller must stop.
 func launchGateway(ctx context.Context, options gateway.Options) (*runningGateway, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	g, err := gateway.New(ctx, options)
+	g, err := testkit.LaunchGateway(ctx, options)
 	if err != nil {
-		cancel()
 		return nil, err
 	}
-	done := make(chan error, 1)
-	go func() { done <- g.Run(ctx) }()
-	running := &runningGateway{Gateway: g, stop: sync.OnceValue(func() error {
-		cancel()
-		return <-done
-	})}
-	if err := running.awaitReady(ctx); err != nil {
-		return nil, errors.Join(err, running.stop())
+	if err := g.AwaitReady(ctx); err != nil {
+		return nil, errors.Join(err, g.Stop())
 	}
-	return running, nil
+	return &runningGateway{g}, nil
 }
 
-func (g *runningGateway) awaitReady(ctx context.Context) error {
-	e, err := newEndpoint(g.configFor(cluster.Anonymous()))
-	if err != nil {
-		return err
-	}
-	defer e.close()
-	return poll(ctx, func() error {
-		a, err := e.send(ctx, getOf("/readyz"))
-		if err == nil && a.status != http.StatusOK {
-			return fmt.Errorf("the gateway is not ready: %s", a)
-		}
-		return err
-	})
-}
+func (g *runningGateway) stop() error { return g.Stop() }
 
-// configFor returns the caller's configuration, pointed at the gateway.
-func (g *runningGateway) configFor(caller *rest.Config) *rest.Config {
-	config := rest.CopyConfig(caller)
-	config.Host = g.URL()
-	config.CAFile, config.CAData, config.ServerName = g.CAFile(), nil, ""
-	return config
-}
+func (g *runningGateway) configFor(caller *rest.Config) *rest.Config { return g.ConfigFor(caller) }
 
 // gatewayIdentity returns a new identity with what every gateway needs, and
 // beyond that only the given rules.
@@ -99,4 +60,37 @@ func gatewayIdentity(t testing.TB, rules ...rbacv1.PolicyRule) *rest.Config {
 		allow("list,watch", "apiservices.apiregistration.k8s.io"),
 	}, rules...)...)
 	return config
+}
+
+// metric returns the sum of a gauge or counter over its labels.
+func (g *runningGateway) metric(t testing.TB, name string) float64 {
+	t.Helper()
+	e, err := newEndpoint(g.configFor(cluster.Admin()))
+	must(t, err)
+	defer e.close()
+	return e.metric(t, name)
+}
+
+func (e *endpoint) metric(t testing.TB, name string) (sum float64) {
+	t.Helper()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(e.do(t, getOf("/metrics")).expectStatus(t, http.StatusOK).body))
+	must(t, err)
+	for _, m := range families[name].GetMetric() {
+		sum += m.GetGauge().GetValue() + m.GetCounter().GetValue()
+	}
+	return sum
+}
+
+func (g *runningGateway) awaitMetric(t testing.TB, name string, want float64) {
+	t.Helper()
+	e, err := newEndpoint(g.configFor(cluster.Admin()))
+	must(t, err)
+	defer e.close()
+	eventually(t, func() error {
+		if got := e.metric(t, name); got != want {
+			return fmt.Errorf("%s is %v, want %v", name, got, want)
+		}
+		return nil
+	})
 }

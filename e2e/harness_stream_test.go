@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +18,8 @@ import (
 	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // An event is one frame of a watch.
@@ -58,28 +59,6 @@ func parseEvent(frame []byte, protobuf bool) event {
 	return event{watch.EventType(parts[0].String()), document(parts[1].Raw), frame}
 }
 
-func carriesProtobuf(header http.Header) bool {
-	return strings.HasPrefix(header.Get("Content-Type"), protobufType)
-}
-
-// readFrame returns a line of JSON, or a protobuf message without its length.
-func readFrame(r *bufio.Reader, protobuf bool) ([]byte, error) {
-	if !protobuf {
-		line, err := r.ReadBytes('\n')
-		if errors.Is(err, io.EOF) && len(line) > 0 {
-			err = io.ErrUnexpectedEOF
-		}
-		return line, err
-	}
-	var size uint32
-	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
-		return nil, err
-	}
-	frame := make([]byte, size)
-	_, err := io.ReadFull(r, frame)
-	return frame, err
-}
-
 // A stream is a watch, open until the test ends or close is called. It reads
 // only when asked to. If the watch was refused, answer has the body.
 type stream struct {
@@ -110,7 +89,7 @@ func (e *endpoint) watch(t testing.TB, r request) *stream {
 		unzipped, err := gzip.NewReader(response.Body)
 		return bufio.NewReader(unzipped), err
 	})
-	protobuf := carriesProtobuf(response.Header)
+	protobuf := strings.HasPrefix(response.Header.Get("Content-Type"), protobufType)
 	return &stream{
 		answer: answer{status: response.StatusCode, header: response.Header},
 		close:  cancel,
@@ -119,7 +98,7 @@ func (e *endpoint) watch(t testing.TB, r request) *stream {
 			if err != nil {
 				return event{}, err
 			}
-			frame, err := readFrame(reader, protobuf)
+			frame, err := proxy.ReadFrame(reader, protobuf)
 			return parseEvent(frame, protobuf), err
 		},
 	}

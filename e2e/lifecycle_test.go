@@ -20,6 +20,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit"
 )
 
 func TestShutdownFailsReadinessAndThenEndsWatchesGraduallyAfterABookmark(t *testing.T) {
@@ -77,11 +78,9 @@ func TestServingCertificateIsReloaded(t *testing.T) {
 		return certificate
 	}
 	first := issue()
-	g, err := gateway.New(t.Context(), gateway.Options{Options: host.Options{Upstream: cluster.Admin(), TLSCertFile: certFile, TLSPrivateKeyFile: keyFile}})
+	g, err := testkit.LaunchGateway(t.Context(), gateway.Options{Options: host.Options{Upstream: cluster.Admin(), TLSCertFile: certFile, TLSPrivateKeyFile: keyFile}})
 	must(t, err)
-	stopped := make(chan error, 1)
-	go func() { stopped <- g.Run(t.Context()) }()
-	t.Cleanup(func() { must(t, <-stopped) })
+	t.Cleanup(func() { must(t, g.Wait()) })
 	awaitServing := func(authority []byte) {
 		config := cluster.Admin()
 		config.Host, config.CAFile, config.CAData, config.ServerName = g.URL(), "", authority, ""

@@ -14,6 +14,7 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/status"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // awaitStatusOf waits until a gateway's status passes a check.
@@ -81,14 +82,12 @@ func TestStatusQuotesAnUpstreamThatRefusesAFill(t *testing.T) {
 	t.Parallel()
 	// kube-apiserver refuses a streaming list without resourceVersionMatch as it does any with WatchList off.
 	upstream := cluster.Admin()
-	upstream.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return observedTransport{next, func(r *http.Request) {
-			if query := r.URL.Query(); strings.HasSuffix(r.URL.Path, "/podtemplates") {
-				query.Del("resourceVersionMatch")
-				r.URL.RawQuery = query.Encode()
-			}
-		}}
-	})
+	upstream.Wrap(proxy.Intercepting(observing(func(r *http.Request) {
+		if query := r.URL.Query(); strings.HasSuffix(r.URL.Path, "/podtemplates") {
+			query.Del("resourceVersionMatch")
+			r.URL.RawQuery = query.Encode()
+		}
+	})))
 	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: upstream}}).configFor(cluster.Admin()))
 	e.do(t, listOf(corePath("default", "podtemplates"))).expectStatus(t, http.StatusOK)
 	awaitUnmirrored(t, e, "podtemplates.v1", "Refused forwarded", "sendInitialEvents")

@@ -2,13 +2,11 @@ package e2e
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
-	"net/url"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,9 +16,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/connrotation"
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func (s *stream) expectExpired(t testing.TB) {
@@ -93,34 +91,14 @@ func TestViewPagesAndResumesPodsButGivesSecretsWhole(t *testing.T) {
 	}
 }
 
-// A switchboard connects clients to one replica at a time, whatever address they ask for.
-type switchboard struct {
-	*connrotation.Dialer
-	mu      sync.Mutex // guards replica, and is held while clients are to stay away
-	replica *runningGateway
-}
-
-func newSwitchboard(replica *runningGateway) *switchboard {
-	b := &switchboard{replica: replica}
-	b.Dialer = connrotation.NewDialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		u, err := url.Parse(b.replica.URL())
-		if err != nil {
-			return nil, err
-		}
-		return new(net.Dialer).DialContext(ctx, network, u.Host)
-	})
-	return b
-}
-
-// reconnect cuts the clients off while meanwhile runs, and then lets them through to a replica.
-func (b *switchboard) reconnect(to *runningGateway, meanwhile func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.CloseAll()
+// reconnect cuts off the clients of a link while meanwhile runs, and then lets them through
+// to a replica. They are kept waiting, not refused, so that an informer resumes its watch.
+func reconnect(link *proxy.Link, to *runningGateway, meanwhile func()) {
+	link.Set(proxy.Condition{Stalled: true})
+	defer link.Heal()
+	link.SetTarget(strings.TrimPrefix(to.URL(), "https://"))
+	link.Reset()
 	meanwhile()
-	b.replica = to
 }
 
 // withoutStreaming makes a reflector list and then watch.
@@ -133,13 +111,11 @@ func startSecretInformer(t *testing.T, config *rest.Config, streaming bool) cach
 	t.Helper()
 	var wrongStarts atomic.Int64
 	config = rest.CopyConfig(config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return observedTransport{next, func(r *http.Request) {
-			if streaming && !isWatch(r) || !streaming && r.URL.Query().Has("sendInitialEvents") {
-				wrongStarts.Add(1)
-			}
-		}}
-	})
+	config.Wrap(proxy.Intercepting(observing(func(r *http.Request) {
+		if streaming && !isWatch(r) || !streaming && r.URL.Query().Has("sendInitialEvents") {
+			wrongStarts.Add(1)
+		}
+	})))
 	core, err := corev1client.NewForConfig(config)
 	must(t, err)
 	plain := cache.NewListWatchFromClient(core.RESTClient(), "secrets", everywhere, fields.Everything())
@@ -157,16 +133,6 @@ func startSecretInformer(t *testing.T, config *rest.Config, streaming bool) cach
 		}
 	})
 	return informer.GetStore()
-}
-
-type observedTransport struct {
-	next    http.RoundTripper
-	observe func(*http.Request)
-}
-
-func (o observedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	o.observe(r)
-	return o.next.RoundTrip(r)
 }
 
 func awaitSecrets(t *testing.T, store cache.Store, secrets ...*corev1.Secret) {
@@ -201,9 +167,9 @@ func TestInformerOnAViewConvergesThroughDisconnectsAndReplicas(t *testing.T) {
 	for name, streaming := range map[string]bool{"streaming": true, "list then watch": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, board := newSite(t), newSwitchboard(shared)
-			config := shared.viewFor(s.kubelet(t), "self")
-			config.CAFile, config.CAData, config.Dial = "", bytes.Join(authorities, nil), board.DialContext
+			s := newSite(t)
+			config, link := proxy.StartLink(t, shared.viewFor(s.kubelet(t), "self"))
+			config.CAFile, config.CAData = "", bytes.Join(authorities, nil)
 			// Each secret that comes in is older than all that the informer has seen.
 			e, d, c, b, a := s.addSecret(t, "e"), s.addSecret(t, "d"), s.addSecret(t, "c"), s.addSecret(t, "b"), s.addSecret(t, "a")
 			usesA := s.addPod(t, "a", "a")
@@ -212,7 +178,7 @@ func TestInformerOnAViewConvergesThroughDisconnectsAndReplicas(t *testing.T) {
 			usesB := s.addPod(t, "b", "b")
 			awaitSecrets(t, store, a, b)
 
-			board.reconnect(shared, func() {
+			reconnect(link, shared, func() {
 				remove(t, usesA)
 				s.addPod(t, "c", "c")
 			})
@@ -220,7 +186,7 @@ func TestInformerOnAViewConvergesThroughDisconnectsAndReplicas(t *testing.T) {
 			touch(t, c)
 			awaitSecrets(t, store, b, c)
 
-			board.reconnect(second, func() {
+			reconnect(link, second, func() {
 				remove(t, usesB)
 				touch(t, c)
 				s.addPod(t, "d", "d")

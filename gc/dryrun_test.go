@@ -3,7 +3,6 @@ package gc_test
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -37,13 +36,12 @@ func TestDryRunReadsAForegroundOwnerOnceAndAllowsForWhatItCannotSee(t *testing.T
 	w := newWorld(t, "widget", "a widget!", "b widget!")
 	w.delete("widget", foreground)
 	l := newLink()
-	l.setIntercept(func(r *http.Request) (*http.Response, error) {
+	l.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		if !strings.HasSuffix(r.URL.Path, "/secrets") {
-			return nil, nil
+			return false
 		}
-		recorder := httptest.NewRecorder()
-		recorder.WriteHeader(http.StatusForbidden)
-		return recorder.Result(), nil
+		w.WriteHeader(http.StatusForbidden)
+		return true
 	})
 	got := w.rehearse(l.config(), engine.Options{Resources: worldly.Resources})
 	if want := (lines{"delete a Foreground", "delete b Foreground"}); !slices.Equal(got, want) {

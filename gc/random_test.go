@@ -146,18 +146,18 @@ func TestCollectorsThatDieInMidCascadeLoseNothing(t *testing.T) {
 func collectUntilDeath(t *testing.T, writes int64) bool {
 	l, dead := newLink(), make(chan struct{})
 	var made atomic.Int64
-	l.setIntercept(func(r *http.Request) (*http.Response, error) {
+	l.Fail(func(r *http.Request) error {
 		if r.Method == http.MethodGet || strings.Contains(r.URL.Path, "/events") {
-			return nil, nil
+			return nil
 		}
 		n := made.Add(1)
 		if n == writes+1 {
 			close(dead)
 		}
 		if n > writes {
-			return nil, errors.New("dead")
+			return errors.New("dead")
 		}
-		return nil, nil
+		return nil
 	})
 	c := startCollector(t, l.config(), worldly)
 	defer c.Stop()

@@ -19,6 +19,7 @@ import (
 
 	"github.com/kubefan/kubefan/gc"
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func TestCollectorFollowsADefinition(t *testing.T) {
@@ -67,11 +68,11 @@ func TestCollectorFollowsADefinition(t *testing.T) {
 	w.expect("novelty1", "novelty2")
 
 	t.Log("A cascade that has begun outlives the definition, and the informer does not.")
-	l.setIntercept(func(r *http.Request) (*http.Response, error) {
+	l.Fail(func(r *http.Request) error {
 		if r.Method == http.MethodDelete {
-			return nil, errors.New("not yet")
+			return errors.New("not yet")
 		}
-		return nil, nil
+		return nil
 	})
 	w.create("e novelty1")
 	w.delete("novelty1", background)
@@ -79,7 +80,7 @@ func TestCollectorFollowsADefinition(t *testing.T) {
 	must(t, definitions.Delete(t.Context(), name, metav1.DeleteOptions{}))
 	must(t, novelty.awaitServed(t.Context(), false))
 	c.expectObstacle(w.nameOf("e"), "cannot delete it", "not yet")
-	l.setIntercept(nil)
+	l.Fail(nil)
 	c.settle()
 	delete(w.kinds, novelty)
 	w.expect()
@@ -171,16 +172,8 @@ func TestUnavailableAPIHoldsFinalizersUnlessItIsIgnored(t *testing.T) {
 }
 
 func TestResourceWhoseDeletesHangDelaysNoOther(t *testing.T) {
-	l, mended := newLink(), make(chan struct{})
-	l.setIntercept(func(r *http.Request) (*http.Response, error) {
-		if r.Method == http.MethodDelete && strings.Contains(r.URL.Path, "/widgets/") {
-			select {
-			case <-mended:
-			case <-r.Context().Done():
-			}
-		}
-		return nil, nil
-	})
+	l := newLink()
+	mend := l.Hold(proxy.PathHas("DELETE", "/widgets/"))
 	const workers = 20
 	hanging := newWorld(t)
 	for i := range workers + 1 {
@@ -190,7 +183,7 @@ func TestResourceWhoseDeletesHangDelaysNoOther(t *testing.T) {
 	must(t, poll(t, func() bool { return l.count("DELETE", "/widgets/") == workers }))
 
 	newWorld(t, "a ghost").await()
-	close(mended)
+	mend()
 	c.settle()
 	hanging.expect()
 }

@@ -52,7 +52,7 @@ func TestOnlyA404ThatNamesTheOwnerShowsThatItIsGone(t *testing.T) {
 			c.expectObstacle(w.nameOf("a"), "cannot read its owner")
 			w.expect("a widget")
 
-			l.setIntercept(nil)
+			l.Intercept(nil)
 			c.settle()
 			w.expect()
 		})
@@ -80,7 +80,7 @@ func TestOwnerThatTheInformerHasYetToShowKeepsItsDependents(t *testing.T) {
 			w.await("widget", "new widget", "old widget~")
 
 			resume()
-			l.setIntercept(nil)
+			l.Intercept(nil)
 			c.settle()
 			w.expect("widget", "new widget")
 		})
@@ -168,15 +168,15 @@ func TestOrphanOutlivesAnOwnerThatCouldNotBeReadAtFirst(t *testing.T) {
 	w := newWorld(t, "b", "c secretghost b", "d alien secretghost b")
 	w.delete("b", orphan)
 	l := newLink()
-	l.setIntercept(func(r *http.Request) (*http.Response, error) {
+	l.Fail(func(r *http.Request) error {
 		if path.Base(r.URL.Path) == w.nameOf("secretghost") {
-			return nil, errors.New("not yet")
+			return errors.New("not yet")
 		}
-		return nil, nil
+		return nil
 	})
 	c := startCollector(t, l.config(), worldly)
 	c.expectObstacle(w.nameOf("c")+": cannot read its owner", w.nameOf("d")+": cannot read its owner")
-	l.setIntercept(nil)
+	l.Fail(nil)
 	c.settle()
 	w.expect("c", "d alien secretghost")
 }
@@ -185,18 +185,18 @@ func TestPatchWithNoEffectIsReportedAndTriedAgain(t *testing.T) {
 	w := newWorld(t, "a", "undone a", "unstored a")
 	w.delete("a", orphan)
 	l := newLink()
-	l.setIntercept(func(r *http.Request) (*http.Response, error) {
+	l.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
 		switch r.Method + " " + path.Base(r.URL.Path) {
 		case "PATCH " + w.nameOf("undone"): // as by a webhook that puts the reference back
 			r.Body, r.ContentLength = io.NopCloser(strings.NewReader("{}")), 2
 		case "PATCH " + w.nameOf("unstored"):
 			r.URL.RawQuery += "&dryRun=All"
 		}
-		return nil, nil
+		return false
 	})
 	c := startCollector(t, l.config(), worldly)
 	c.expectObstacle(w.nameOf("undone"), w.nameOf("unstored"), "had no effect")
-	l.setIntercept(nil)
+	l.Intercept(nil)
 	c.settle()
 	w.expect("undone", "unstored")
 }

@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
@@ -25,6 +23,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 const accountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -48,9 +48,7 @@ type runningPod struct {
 
 func newKubelet(t *testing.T) *kubelet {
 	k := &kubelet{program: relocatedProgram(t)}
-	proxy := httptest.NewServer(http.HandlerFunc(k.tunnel))
-	t.Cleanup(proxy.Close)
-	k.proxy = proxy.URL
+	k.proxy = proxy.StartTunnel(t, func(r *http.Request) string { return k.endpoint(r.Context(), r.Host) })
 	return k
 }
 
@@ -203,28 +201,8 @@ func writeFiles(t *testing.T, folder string, files map[string][]byte) {
 	}
 }
 
-// tunnel does the work of DNS and kube-proxy. It leads only to this kubelet's own pods.
-func (k *kubelet) tunnel(w http.ResponseWriter, r *http.Request) {
-	backend, err := net.Dial("tcp", k.endpoint(r.Context(), r.Host))
-	if err != nil {
-		http.Error(w, "no pod serves "+r.Host, http.StatusBadGateway)
-		return
-	}
-	defer backend.Close()
-	client, _, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		return
-	}
-	defer client.Close()
-	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
-	go func() {
-		_, _ = io.Copy(backend, client)
-		_ = backend.Close()
-	}()
-	_, _ = io.Copy(client, backend)
-}
-
-// endpoint returns where NAME.NAMESPACE.svc:PORT leads, or "" if nowhere.
+// endpoint does the work of DNS and kube-proxy. It returns the address of the pod to which
+// NAME.NAMESPACE.svc:PORT leads, or "" if that is none of this kubelet's pods.
 func (k *kubelet) endpoint(ctx context.Context, address string) string {
 	host, port, _ := strings.Cut(address, ".svc:")
 	name, namespace, _ := strings.Cut(host, ".")

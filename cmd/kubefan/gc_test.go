@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
-	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 // The tests share a cluster, so each keeps its collector to resources in which no other has owners.
@@ -111,7 +110,7 @@ func TestOwnerOutsideANodesViewIsNotGone(t *testing.T) {
 		&coordinationv1.Lease{ObjectMeta: n.meta("dependent", referenceTo("ServiceAccount", owner))}, metav1.CreateOptions{})
 	must(t, err)
 
-	view := startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}}).config
+	view := startGateway(t, gateway.Options{}).config
 	view.Host += "/views/node/none"
 	printed := newUser(t, view).run("gc --dry-run --resources serviceaccounts,leases")
 	if !regexp.MustCompile(`keep .*/dependent .*a node's view cannot show`).MatchString(printed.stdout) {
@@ -148,7 +147,7 @@ func TestKilledCollectorLosesNothingAndItsSuccessorReportsTheRest(t *testing.T) 
 	must(t, slow.cmd.Process.Kill())
 	slow.wait()
 
-	g := startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}, CachedGets: []string{"resourcequotas"}})
+	g := startGateway(t, gateway.Options{CachedGets: []string{"resourcequotas"}})
 	successor := newUser(t, g.config).start("gc --resources resourcequotas --metrics-bind-address 127.0.0.1:0 --leader-elect --leader-elect-resource-namespace " + n.name)
 	address := regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(successor.nextLine(successor.stderr))
 	eventually(t, func() bool {

@@ -2,10 +2,7 @@ package main
 
 import (
 	"context"
-	"encoding/pem"
 	"net/http"
-	"net/http/httptest"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,19 +11,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2/ktesting"
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
-	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // A server is kube-apiserver, or a gateway in front of it.
 type server struct {
 	config  *rest.Config     // the administrator's
-	gateway *gateway.Gateway // nil for kube-apiserver
-	stop    func()
+	gateway *testkit.Gateway // nil for kube-apiserver
 }
 
 // onBothServers runs a test against a gateway, and against a server with no bulk API.
@@ -34,7 +29,7 @@ func onBothServers(t *testing.T, test func(*testing.T, server)) {
 	t.Parallel()
 	t.Run("gateway", func(t *testing.T) {
 		t.Parallel()
-		test(t, startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}}))
+		test(t, startGateway(t, gateway.Options{}))
 	})
 	t.Run("kube-apiserver", func(t *testing.T) {
 		t.Parallel()
@@ -45,33 +40,13 @@ func onBothServers(t *testing.T, test func(*testing.T, server)) {
 func startGateway(t *testing.T, options gateway.Options) server {
 	t.Helper()
 	options.Upstream, options.ShutdownGrace = cluster.Admin(), 100*time.Millisecond
-	_, ctx := ktesting.NewTestContext(t)
-	ctx, cancel := context.WithCancel(ctx)
-	t.Cleanup(cancel)
-	g, err := gateway.New(ctx, options)
-	must(t, err)
-	done := make(chan error, 1)
-	go func() { done <- g.Run(ctx) }()
-	s := server{config: cluster.Admin(), gateway: g, stop: sync.OnceFunc(func() {
-		cancel()
-		must(t, <-done)
-	})}
-	t.Cleanup(s.stop)
-
-	s.config.Host, s.config.CAFile, s.config.CAData = g.URL(), g.CAFile(), nil
-	client, err := kubernetes.NewForConfig(s.config)
-	must(t, err)
-	eventually(t, func() bool { return client.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil })
-	return s
+	g := testkit.StartGateway(t, options)
+	return server{config: g.ConfigFor(cluster.Admin()), gateway: g}
 }
 
 // serveTLS returns the administrator's configuration for a server that runs handler.
 func serveTLS(t *testing.T, handler http.HandlerFunc) *rest.Config {
-	s := httptest.NewTLSServer(handler)
-	t.Cleanup(s.Close)
-	config := cluster.Admin()
-	config.Host, config.CAData = s.URL, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw})
-	return config
+	return proxy.ConfigFor(proxy.StartTLSServer(t, handler), cluster.Admin())
 }
 
 func eventually(t *testing.T, holds func() bool) {

@@ -10,12 +10,11 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/status"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
-	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 func TestTopShowsAGatewayToThoseWithTheGrantThatItNames(t *testing.T) {
 	t.Parallel()
-	s := startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}, Warm: []string{"namespaces"}})
+	s := startGateway(t, gateway.Options{Warm: []string{"namespaces"}})
 	ns := newNamespace(t, "top")
 	account, err := cluster.ServiceAccount(t.Context(), ns.name, "viewer")
 	must(t, err)
@@ -47,7 +46,7 @@ func TestTopShowsAGatewayToThoseWithTheGrantThatItNames(t *testing.T) {
 	}
 
 	u.run("top --tls-server-name other").expect(1, "", "give the gateway's --certificate-authority")
-	s.stop()
+	must(t, s.gateway.Stop())
 	u.run("top").expect(1, "", "cannot reach "+s.config.Host)
 }
 

@@ -2,12 +2,7 @@ package main
 
 import (
 	"fmt"
-	"net/http"
-	"net/http/httputil"
-	"net/url"
-	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -18,6 +13,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func TestWatchFollowsSeveralKindsAndNamespacesUntilInterrupted(t *testing.T) {
@@ -64,7 +60,7 @@ func TestWatchGoesOnWithWhatIsAllowed(t *testing.T) {
 
 func TestWatchEndsWhenAccessIsRevoked(t *testing.T) {
 	t.Parallel()
-	s, n := startGateway(t, gateway.Options{Options: host.Options{CertDir: t.TempDir()}}), newNamespace(t, "revoked")
+	s, n := startGateway(t, gateway.Options{}), newNamespace(t, "revoked")
 	token := n.tokenFor(rbacv1.PolicyRule{Verbs: []string{"list", "watch"}, Resources: []string{"secrets"}})
 	w := newUser(t, s.config).start(fmt.Sprintf("watch secrets -n %s --token %s", n.name, token))
 	eventually(t, func() bool { return s.gateway.Stats().WatchesServed == 1 })
@@ -114,13 +110,10 @@ func TestWatchReportsWhatChangedWhileItsGatewayWasAway(t *testing.T) {
 	n.setConfigMap("changed", "live")
 	w.expectLines("MODIFIED configmap/changed")
 
-	s.stop()
+	must(t, s.gateway.Stop())
 	w.expectMessage("connection refused; trying again")
 	makeGap(n)
-	address, err := url.Parse(s.config.Host)
-	must(t, err)
-	options.SecurePort, err = strconv.Atoi(address.Port())
-	must(t, err)
+	options.SecurePort = s.gateway.Port()
 	startGateway(t, options)
 
 	w.expectMessage("connected again")
@@ -181,25 +174,9 @@ func expectGapClosed(n namespace, w *process) {
 	w.interrupt().expect(0, "")
 }
 
-// holdWatches returns a way to kube-apiserver on which watches wait for release.
+// holdWatches returns a configuration whose watches do not reach kube-apiserver until release.
 func holdWatches(t *testing.T) (_ *rest.Config, release func()) {
 	t.Helper()
-	target, err := url.Parse(cluster.Admin().Host)
-	must(t, err)
-	upstream := cluster.Anonymous()
-	upstream.NextProtos = []string{"http/1.1"} // which can carry the attempt at a WebSocket
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.Transport, err = rest.TransportFor(upstream)
-	must(t, err)
-
-	released := make(chan struct{})
-	return serveTLS(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Query().Has("watch") {
-			select {
-			case <-released:
-			case <-r.Context().Done():
-			}
-		}
-		proxy.ServeHTTP(w, r)
-	}), sync.OnceFunc(func() { close(released) })
+	p := &proxy.Proxy{}
+	return p.Serve(t, cluster.Admin()), p.Hold(proxy.IsWatch)
 }

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // A fault breaks something, fails the test unless that took effect, and mends it.
@@ -37,18 +39,18 @@ var faults = []fault{
 }
 
 func (r *run) cutUpstream(t *testing.T) {
-	r.outage(t, promptIfRefused, func() { r.setLinks(condition{cut: true}) })
-	r.setLinks(condition{})
+	r.outage(t, promptIfRefused, func() { r.setLinks(proxy.Condition{Cut: true}) })
+	r.setLinks(proxy.Condition{})
 }
 
 func (r *run) stallUpstream(t *testing.T) {
-	r.outage(t, promptIfSilent, func() { r.setLinks(condition{stalled: true}) })
-	r.setLinks(condition{})
+	r.outage(t, promptIfSilent, func() { r.setLinks(proxy.Condition{Stalled: true}) })
+	r.setLinks(proxy.Condition{})
 }
 
 func (r *run) delayUpstream(t *testing.T) {
 	delay := 100*time.Millisecond + upTo(r.random, 150*time.Millisecond)
-	r.setLinks(condition{delay: delay})
+	r.setLinks(proxy.Condition{Delay: delay})
 	for _, resource := range resources {
 		r.writers.burst(t, 2)
 		list := r.list(t, mirror{r.stock, resource, form{}}, consistentList)
@@ -56,19 +58,19 @@ func (r *run) delayUpstream(t *testing.T) {
 			t.Errorf("a consistent list took less than a round trip of %s: %s", 2*delay, list)
 		}
 	}
-	r.setLinks(condition{})
+	r.setLinks(proxy.Condition{})
 }
 
 // compactEtcd does so while one gateway is away, which thus comes back with a
 // revision that etcd no longer has.
 func (r *run) compactEtcd(t *testing.T) {
 	away := r.links[pick(r.random, r.replicas())]
-	away.set(condition{cut: true})
+	away.Set(proxy.Condition{Cut: true})
 	left := r.cluster.revision(t)
 	r.writers.burst(t, 5)
 	must(t, r.cluster.CompactEtcd(t.Context()))
 	r.writers.burst(t, 5)
-	away.heal()
+	away.Heal()
 
 	// Events have no watch cache that could answer in etcd's place.
 	events := r.cluster.dynamic.Resource(corev1.SchemeGroupVersion.WithResource("events"))
@@ -84,10 +86,11 @@ func (r *run) restartAPIServer(t *testing.T) {
 	behind := r.links[pick(r.random, r.replicas())]
 	pid := r.cluster.APIServerPID()
 	r.outage(t, promptIfRefused, func() {
-		behind.set(condition{stalled: true})
+		behind.Set(proxy.Condition{Stalled: true})
 		r.writers.burst(t, 3)
 		r.killAPIServer(t)
-		behind.reset()
+		behind.Reset()
+		behind.Heal()
 	})
 	stop := r.sendNewcomers(t)
 	defer stop()
@@ -130,7 +133,7 @@ func (r *run) killAPIServer(t *testing.T) {
 
 // killGateway sends clients to a replica that has yet to reach their revisions.
 func (r *run) killGateway(t *testing.T) {
-	r.links[r.stock].set(condition{stalled: true})
+	r.links[r.stock].Set(proxy.Condition{Stalled: true})
 	lagsAt := r.cluster.revision(t)
 	r.writers.burst(t, 5)
 
@@ -158,9 +161,9 @@ func (r *run) killGateway(t *testing.T) {
 		return nil
 	})
 
-	r.links[r.stock].set(condition{delay: 300 * time.Millisecond})
+	r.links[r.stock].Set(proxy.Condition{Delay: 300 * time.Millisecond})
 	r.wary.restart(t)
-	r.links[r.stock].heal()
+	r.links[r.stock].Heal()
 }
 
 // restoreEtcd leaves the cluster quiet, so that no event tells the gateways.
@@ -177,7 +180,7 @@ func (r *run) restoreEtcdAndOvertake(t *testing.T) {
 	level := mirror{r.stock, pods, form{}}
 	var mirrorAt uint64
 	reached := r.restore(t, func() {
-		r.setLinks(condition{cut: true})
+		r.setLinks(proxy.Condition{Cut: true})
 		mirrorAt = r.list(t, level, staleList).page.rv
 	})
 
@@ -195,7 +198,7 @@ func (r *run) restoreEtcdAndOvertake(t *testing.T) {
 
 // comeBack heals a replica's link, and reads from it before it has had time to look around.
 func (r *run) comeBack(t *testing.T, replica *replica) {
-	r.links[replica].heal()
+	r.links[replica].Heal()
 	var running sync.WaitGroup
 	for _, m := range r.mirrors() {
 		if m.replica == replica {
@@ -235,7 +238,7 @@ func (r *run) revokeRBAC(t *testing.T) {
 	// kube-apiserver checks a watch only when it begins.
 	reconnect := func() {
 		for _, l := range r.links {
-			l.reset()
+			l.Reset()
 		}
 	}
 	r.cluster.revoke(t, readRole)

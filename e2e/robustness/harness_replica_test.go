@@ -26,6 +26,7 @@ import (
 	"github.com/kubefan/kubefan/internal/sandbox"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
+	"github.com/kubefan/kubefan/internal/testkit"
 )
 
 // replicaVariable makes the test binary a gateway, and holds its settings in JSON.
@@ -60,7 +61,7 @@ func serveAsReplica(encoded string) error {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 	}()
 
-	g, err := gateway.New(ctx, gateway.Options{
+	g, err := testkit.LaunchGateway(ctx, gateway.Options{
 		Options: host.Options{
 			Upstream:         upstream,
 			CertDir:          settings.CertDir,
@@ -75,7 +76,7 @@ func serveAsReplica(encoded string) error {
 	if err := json.NewEncoder(os.Stdout).Encode(announcement{g.URL(), g.CAFile()}); err != nil {
 		return err
 	}
-	return g.Run(ctx)
+	return g.Wait()
 }
 
 // A replica is a gateway in a process of its own, so that it can really be killed.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/rest"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 const (
@@ -27,7 +27,7 @@ type run struct {
 	// The stock gateway has the default settings. The wary one does within seconds
 	// what that does after minutes: it lets leases lapse, and checks its mirrors.
 	stock, wary *replica
-	links       map[*replica]*link
+	links       map[*replica]*proxy.Link
 
 	cohort      *cohort // of the fault that is under way
 	stopRoamers func()
@@ -35,7 +35,7 @@ type run struct {
 
 func startRun(t *testing.T, seed uint64) *run {
 	t.Helper()
-	r := &run{random: stream(seed, "run"), cluster: startCluster(t), history: &history{}, links: map[*replica]*link{}}
+	r := &run{random: stream(seed, "run"), cluster: startCluster(t), history: &history{}, links: map[*replica]*proxy.Link{}}
 	r.truth = recordTruth(t, r.cluster.dynamic)
 
 	settings := replicaSettings{
@@ -68,9 +68,7 @@ func startRun(t *testing.T, seed uint64) *run {
 
 func (r *run) startLinkedReplica(t *testing.T, name string, settings replicaSettings) *replica {
 	t.Helper()
-	upstream := rest.CopyConfig(r.cluster.gateway)
-	link := startLink(t, upstream.Host)
-	upstream.Host = link.url
+	upstream, link := proxy.StartLink(t, r.cluster.gateway)
 	replica := startReplica(t, r.cluster, name, upstream, settings)
 	r.links[replica] = link
 	return replica
@@ -89,9 +87,9 @@ func (r *run) preferring(home *replica) []*replica {
 	return []*replica{r.wary, r.stock}
 }
 
-func (r *run) setLinks(c condition) {
+func (r *run) setLinks(c proxy.Condition) {
 	for _, l := range r.links {
-		l.set(c)
+		l.Set(c)
 	}
 }
 

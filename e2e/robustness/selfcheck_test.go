@@ -1,19 +1,12 @@
 package robustness
 
 import (
-	"bufio"
+	"bytes"
 	"context"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,14 +14,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func TestSelfCheckRepairsAMirrorThatMissedAnEvent(t *testing.T) {
 	t.Parallel()
 	cluster := startCluster(t)
 	truth := recordTruth(t, cluster.dynamic)
-	proxy := startLossyProxy(t, cluster)
-	replica := startReplica(t, cluster, "checking", proxy.config, replicaSettings{
+	lossy := startLossyProxy(t, cluster)
+	replica := startReplica(t, cluster, "checking", lossy.config, replicaSettings{
 		CertDir: t.TempDir(), Warm: []string{"pods/json"}, SelfCheckInterval: 200 * time.Millisecond,
 	})
 	w := &writer{"own", stream(1, "own"), truth}
@@ -48,7 +43,7 @@ func TestSelfCheckRepairsAMirrorThatMissedAnEvent(t *testing.T) {
 			mismatches, fills := replica.counter(t, mismatchesMetric), replica.counter(t, fillsMetric)
 			awaitSelfCheck(t, replica)
 
-			proxy.dropNext.Store(&lost.kind)
+			lossy.dropNext.Store(&lost.kind)
 			must(t, lost.write(t.Context()))
 			// This takes the mirror past the lost event, and contradicts nothing in it.
 			must(t, w.put(t.Context(), pods, "a", "bystander"))
@@ -60,7 +55,7 @@ func TestSelfCheckRepairsAMirrorThatMissedAnEvent(t *testing.T) {
 				return watcher.cache().equals(truth.state(all(pods)))
 			})
 
-			if proxy.dropNext.Load() != nil {
+			if lossy.dropNext.Load() != nil {
 				t.Error("the proxy dropped nothing")
 			}
 			awaitSelfCheck(t, replica)
@@ -120,47 +115,16 @@ type lossyProxy struct {
 
 func startLossyProxy(t *testing.T, c *cluster) *lossyProxy {
 	t.Helper()
-	target, err := url.Parse(c.gateway.Host)
-	must(t, err)
-	p := &lossyProxy{config: rest.CopyConfig(c.gateway)}
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	proxy.Transport, err = rest.TransportFor(c.Anonymous())
-	must(t, err)
-	proxy.ModifyResponse = func(resp *http.Response) error {
-		if u := resp.Request.URL; u.Path == "/api/v1/pods" && u.Query().Has("sendInitialEvents") {
-			resp.Body = &lossyBody{Closer: resp.Body, proxy: p, lines: bufio.NewReader(resp.Body)}
-		}
-		return nil
-	}
-
-	server := httptest.NewUnstartedServer(proxy)
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	p.config.Host = server.URL
-	p.config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	p := &lossyProxy{}
+	p.config = (&proxy.Proxy{Rewrite: p.drop}).Serve(t, c.gateway)
 	return p
 }
 
-type lossyBody struct {
-	io.Closer
-	proxy   *lossyProxy
-	lines   *bufio.Reader
-	pending strings.Reader
-}
-
-func (b *lossyBody) Read(p []byte) (int, error) {
-	for b.pending.Len() == 0 {
-		line, err := b.lines.ReadString('\n')
-		if err != nil {
-			return 0, err
-		}
-		if kind := b.proxy.dropNext.Load(); kind != nil && strings.HasPrefix(line, fmt.Sprintf(`{"type":%q`, *kind)) {
-			b.proxy.dropNext.Store(nil)
-		} else {
-			b.pending.Reset(line)
-		}
+func (p *lossyProxy) drop(r *http.Request, frame []byte) []byte {
+	fillsPods := r.URL.Path == "/api/v1/pods" && r.URL.Query().Has("sendInitialEvents")
+	if kind := p.dropNext.Load(); fillsPods && kind != nil && bytes.HasPrefix(frame, fmt.Appendf(nil, `{"type":%q`, *kind)) {
+		p.dropNext.Store(nil)
+		return nil
 	}
-	return b.pending.Read(p)
+	return frame
 }

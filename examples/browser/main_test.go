@@ -14,7 +14,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"sync"
 	"testing"
 	"time"
 
@@ -22,10 +21,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
-	"k8s.io/klog/v2/ktesting"
 
 	"github.com/kubefan/kubefan/internal/sandbox"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/testkit"
 )
 
 // These are set before the first test and never changed.
@@ -54,47 +53,18 @@ func runWithCluster(m *testing.M) (err error) {
 }
 
 type runningGateway struct {
-	*gateway.Gateway
-	certificates []*x509.Certificate
-	transport    http.RoundTripper // trusts the gateway, and has no credential
-	stop         func()
+	*testkit.Gateway
+	certificates []*x509.Certificate // for Chromium to trust
 }
 
 // startGateway runs a gateway until it is stopped or the test ends.
 func startGateway(t *testing.T, options gateway.Options) *runningGateway {
 	t.Helper()
 	options.Upstream, options.ShutdownGrace = cluster.Admin(), 100*time.Millisecond
-	if options.CertDir == "" {
-		options.CertDir = t.TempDir()
-	}
-	_, ctx := ktesting.NewTestContext(t)
-	ctx, cancel := context.WithCancel(ctx)
-	t.Cleanup(cancel)
-	g, err := gateway.New(ctx, options)
+	g := testkit.StartGateway(t, options)
+	certificates, err := certutil.CertsFromFile(g.CAFile())
 	must(t, err)
-	done := make(chan error, 1)
-	go func() { done <- g.Run(ctx) }()
-	running := &runningGateway{Gateway: g, stop: sync.OnceFunc(func() {
-		cancel()
-		must(t, <-done)
-	})}
-	t.Cleanup(running.stop)
-
-	running.certificates, err = certutil.CertsFromFile(g.CAFile())
-	must(t, err)
-	running.transport, err = rest.TransportFor(&rest.Config{
-		TLSClientConfig: rest.TLSClientConfig{CAFile: g.CAFile(), NextProtos: []string{"http/1.1"}},
-	})
-	must(t, err)
-	eventually(t, "the gateway is ready", func() bool {
-		response, err := (&http.Client{Transport: running.transport}).Get(g.URL() + "/readyz")
-		if err != nil {
-			return false
-		}
-		defer response.Body.Close()
-		return response.StatusCode == http.StatusOK
-	})
-	return running
+	return &runningGateway{g, certificates}
 }
 
 // servePage serves the page from an origin of its own.
@@ -109,11 +79,14 @@ func servePageWith(t *testing.T, g *runningGateway) *httptest.Server {
 	t.Helper()
 	target, err := url.Parse(g.URL())
 	must(t, err)
-	proxy := httputil.NewSingleHostReverseProxy(target) // keeps the Host header
-	proxy.Transport = g.transport
+	ingress := httputil.NewSingleHostReverseProxy(target) // keeps the Host header
+	ingress.Transport, err = rest.TransportFor(&rest.Config{
+		TLSClientConfig: rest.TLSClientConfig{CAFile: g.CAFile(), NextProtos: []string{"http/1.1"}},
+	})
+	must(t, err)
 	routes := http.NewServeMux()
 	routes.Handle("/", http.FileServer(http.Dir(".")))
-	routes.Handle("/apis/", proxy)
+	routes.Handle("/apis/", ingress)
 	site := httptest.NewTLSServer(routes)
 	t.Cleanup(site.Close)
 	return site

@@ -5,9 +5,7 @@ package browser
 import (
 	"flag"
 	"fmt"
-	"net/url"
 	"os"
-	"strconv"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,14 +77,11 @@ func TestListedOriginIsServedAndOutlastsARestart(t *testing.T) {
 	tab.submit("#subscribe", fields{"resource": "configmaps", "namespace": "listed"})
 	tab.awaitText("section", "listed/before")
 
-	g.stop()
+	must(t, g.Stop())
 	tab.awaitText("section", "Not live")
 	must(t, admin.CoreV1().ConfigMaps("listed").Delete(t.Context(), "before", metav1.DeleteOptions{}))
 	listed.set("after", "one")
-	address, err := url.Parse(g.URL())
-	must(t, err)
-	options.SecurePort, err = strconv.Atoi(address.Port())
-	must(t, err)
+	options.SecurePort = g.Port()
 	startGateway(t, options)
 	tab.awaitText("section", "listed/after")
 	tab.awaitText("section", "Live, 1 object")

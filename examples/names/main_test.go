@@ -14,13 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/transport"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/kubefan/kubefan/cache"
 	"github.com/kubefan/kubefan/internal/sandbox"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 // patience is how long a test waits for the server's next change.
@@ -84,12 +84,13 @@ func installCRD(ctx context.Context) error {
 	})
 }
 
-// startRegistrar runs a registrar of the history's claims until the test ends.
-func (h *history) startRegistrar(options ctrl.Options, network transport.WrapperFunc) {
+// startRegistrar runs a registrar of the history's claims until the test ends. It reaches
+// the server through network.
+func (h *history) startRegistrar(options ctrl.Options, network *proxy.Proxy) {
 	t := h.t
 	t.Helper()
 	config := cluster.Admin()
-	config.Wrap(network)
+	config.Wrap(network.Wrap)
 	options.Scheme, options.Metrics = newScheme(), metrics.Options{BindAddress: "0"}
 	options.Cache.DefaultLabelSelector = labels.SelectorFromSet(h.labels)
 	options.Controller.SkipNameValidation = new(true)

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func TestRacingClaimsGetNoNameTwice(t *testing.T) {
@@ -23,7 +27,7 @@ func TestRacingClaimsGetNoNameTwice(t *testing.T) {
 	const claims, rivals, deletions, seed = 2000, 4, 50, 1
 	t.Log("seed", seed)
 	h := newHistory(t)
-	h.startRegistrar(withKubefan, delayWatches(200*time.Millisecond))
+	h.startRegistrar(withKubefan, &proxy.Proxy{Delay: 200 * time.Millisecond})
 
 	// Claims that are created together want the same plural. Short names and kinds are
 	// shared with other neighbours, so that many claims get some of their names.
@@ -94,6 +98,19 @@ func (h *history) checkHeld(wanted sets.Set[string]) {
 	}
 }
 
+// stallingOnWrite lets a cache fill, and has its watches deliver nothing from the first write on.
+func stallingOnWrite() *proxy.Proxy {
+	p := &proxy.Proxy{}
+	stall := sync.OnceFunc(func() { p.Stall(proxy.Any) })
+	p.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method != http.MethodGet {
+			stall()
+		}
+		return false
+	})
+	return p
+}
+
 func TestOnlyTheStockCacheHandsOutANameTwice(t *testing.T) {
 	t.Parallel()
 	// Both claims are in the cache when it stalls, so timing plays no part.
@@ -101,7 +118,7 @@ func TestOnlyTheStockCacheHandsOutANameTwice(t *testing.T) {
 		h := newHistory(t)
 		a := h.create("a", "farm", Names{Plural: "ponies", Kind: "A"})
 		b := h.create("b", "farm", Names{Plural: "ponies", Kind: "B"})
-		h.startRegistrar(options, stallWatches)
+		h.startRegistrar(options, stallingOnWrite())
 		return h.follow("both claims have a verdict", func() bool { return h.verdict(a.Name) != nil && h.verdict(b.Name) != nil })
 	}
 	if err := race(withKubefan); err != nil {
@@ -136,7 +153,7 @@ var pony = Names{Plural: "ponies", Singular: "pony", ShortNames: []string{"po"},
 func startFarm(t *testing.T) (*history, *NameClaim) {
 	t.Helper()
 	h := newHistory(t)
-	h.startRegistrar(withKubefan, nil)
+	h.startRegistrar(withKubefan, &proxy.Proxy{})
 	winner := h.create("winner", "farm", pony)
 	h.await(winner, "NoConflicts", pony)
 	return h, winner
