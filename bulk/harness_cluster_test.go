@@ -18,8 +18,8 @@ import (
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
-// A namespace is a test's own. Its methods write ConfigMaps, and return the events
-// that they cause as describe tells them.
+// A namespace belongs to one test. Its methods write ConfigMaps, and return the event that
+// each write causes, in the format of describe.
 type namespace struct {
 	t    *testing.T
 	name string

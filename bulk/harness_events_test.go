@@ -15,11 +15,11 @@ import (
 
 var configMaps = metav1.GroupVersionResource{Version: "v1", Resource: "configmaps"}
 
-// closed is how describe tells that a watch has ended.
+// closed is what describe returns for a watch that has ended.
 const closed = "closed"
 
-// describe waits for the next event, and tells it as "ADDED a 5", "BOOKMARK 7",
-// "BOOKMARK 7 marker" or "ERROR 410".
+// describe waits for the next event, and returns it as "ADDED a 5", "BOOKMARK 7", "BOOKMARK 7
+// marker" or "ERROR 410".
 func describe(w watch.Interface) string {
 	select {
 	case event, open := <-w.ResultChan():

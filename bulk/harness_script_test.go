@@ -41,7 +41,7 @@ type script struct {
 	handshakes     atomic.Int32
 }
 
-// scripted runs a test in a bubble, and ends it by waiting for unused sockets to close.
+// scripted runs a test in a synctest bubble, and then waits for unused sockets to close.
 func scripted(t *testing.T, test func(*testing.T, *script)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &script{
@@ -161,7 +161,7 @@ type scriptedSocket struct {
 	closedChannels sync.Map
 }
 
-// send ignores a socket that has closed, as a test sees that from the client's side.
+// send ignores the error of a closed socket. A test observes that through the client.
 func (s *scriptedSocket) send(m v1alpha1.Message) {
 	_ = s.Write(context.Background(), websocket.MessageBinary, frames.Protobuf.AppendMessage(nil, &m))
 }
@@ -175,7 +175,8 @@ type scriptedChannel struct {
 	id     int64
 }
 
-// number differs from the request's ID, so that a client cannot confuse the two.
+// number returns the channel's number. It differs from the ID of the request, so that a client
+// that confuses the two fails.
 func (c *scriptedChannel) number() int64 { return c.id + 1000 }
 
 func (c *scriptedChannel) accept() *scriptedChannel {

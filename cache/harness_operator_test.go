@@ -178,7 +178,7 @@ func secret(namespace, name, labelled string) *corev1.Secret {
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: set}}
 }
 
-// put has somebody else create a Secret, or set its labels.
+// put creates a Secret, or sets its labels, with a client that bypasses the operator's cache.
 func (o *operator) put(name, labelled string) {
 	o.t.Helper()
 	must(o.t, put(o.t.Context(), admin, secret(o.namespace, name, labelled)))

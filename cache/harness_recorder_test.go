@@ -14,7 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// A recorder is a handler that checks that its events could follow one another.
+// A recorder is an event handler that keeps its events, and checks that they come in a
+// possible order.
 type recorder struct {
 	t            failer
 	registration toolscache.ResourceEventHandlerRegistration
@@ -102,7 +103,7 @@ func (r *recorder) want(events ...string) {
 	r.events = nil
 }
 
-// held describes the objects that the events have left.
+// held describes the objects that exist according to the events so far.
 func (r *recorder) held() ([]string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -35,7 +35,7 @@ func startBulkGateway(t testing.TB, options gateway.Options) *runningGateway {
 	return startGateway(t, options)
 }
 
-// operationOf returns the operation that stands for a plain request.
+// operationOf returns the bulk operation that asks for the same as a plain request.
 func operationOf(t testing.TB, r request) v1alpha1.GetOperation {
 	t.Helper()
 	u, err := url.Parse(r.uri())
@@ -62,7 +62,8 @@ func bulkGetOf(t testing.TB, plain ...request) request {
 	return writeOf(http.MethodPost, v1alpha1.Path, string(encoded))
 }
 
-// results returns each result of a bulk get as the answer to a plain request.
+// results returns the results of a bulk get, each in the shape of the answer to a plain
+// request.
 func (a answer) results(t testing.TB, count int) (results []answer) {
 	t.Helper()
 	a.expectStatus(t, http.StatusOK)
@@ -112,10 +113,10 @@ func eachProtocol(t *testing.T, test func(*testing.T, frames.Protocol)) {
 	}
 }
 
-// A bulkSocket is a bulk watch. It reads only when asked to, and holds every message
-// that it reads to the protocol's rules of order.
+// A bulkSocket is the WebSocket of a bulk watch. It reads only when asked to, and checks that
+// every message comes in an order that the protocol allows.
 type bulkSocket struct {
-	// answer is that to the handshake. If that was refused there is nothing else.
+	// answer is the response to the handshake. If that was refused, no other field is set.
 	answer
 	conn     *websocket.Conn
 	protocol frames.Protocol
@@ -123,7 +124,7 @@ type bulkSocket struct {
 	lastID    int64
 	responses map[int64][]*v1alpha1.Response // not yet taken, by request
 	channels  map[int64]*socketChannel
-	// arrivals has the channel of every event so far.
+	// arrivals has the channel number of every event so far, in the order of arrival.
 	arrivals []int64
 }
 
@@ -184,7 +185,7 @@ func (s *bulkSocket) send(t testing.TB, r v1alpha1.Request) int64 {
 	return r.ID
 }
 
-// readFrame files the messages of one frame.
+// readFrame reads one frame, and keeps each of its messages until a test asks for it.
 func (s *bulkSocket) readFrame() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -246,7 +247,7 @@ func (s *bulkSocket) expectRefused(t testing.TB, id int64, code int32, naming st
 	}
 }
 
-// ask requests the channel that stands for a plain watch.
+// ask requests a channel that watches the same as a plain watch request.
 func (s *bulkSocket) ask(t testing.TB, r request) int64 {
 	t.Helper()
 	return s.send(t, v1alpha1.Request{Watch: &v1alpha1.Watch{Selector: operationOf(t, r), Accept: r.header.Get("Accept")}})
@@ -294,8 +295,8 @@ func (s *bulkSocket) opened(t testing.TB, id int64) bulkChannel {
 	}}
 }
 
-// beside pairs a channel with the plain watch on kube-apiserver, in the form that
-// the socket gives objects if the request names none.
+// beside opens the same watch on kube-apiserver, and pairs it with the channel for comparison.
+// If the request names no form, that watch asks for the socket's default one.
 func (s *bulkSocket) beside(t testing.TB, direct *endpoint, r request) streamPair {
 	t.Helper()
 	channel := s.open(t, r)

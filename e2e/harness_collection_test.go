@@ -11,7 +11,8 @@ import (
 // A collection is one resource in a namespace that a test has to itself.
 type collection struct {
 	path string
-	// start is a resourceVersion at which it was empty, and which the pair's mirrors have reached.
+	// start is a resourceVersion at which the collection was empty. The gateway's mirrors have
+	// reached it.
 	start string
 
 	apiVersion, kind, namespace string

@@ -87,7 +87,8 @@ func (e *endpoint) do(t testing.TB, r request) answer {
 	return a
 }
 
-// An answer is a response. That of an open watch has no body.
+// An answer is an HTTP response that has been read. For a watch that is still open, body is
+// empty.
 type answer struct {
 	status int
 	header http.Header
@@ -112,7 +113,7 @@ type source string
 const (
 	fromMirror   source = "mirror"
 	fromUpstream source = "upstream"
-	// fromEither stands for both, where the gateway is free to choose.
+	// fromEither accepts both sources, for a request where the gateway is free to choose.
 	fromEither source = "mirror or upstream"
 )
 

@@ -27,7 +27,7 @@ func (g *runningGateway) pair(t testing.TB, caller *rest.Config) pair {
 	return pair{direct: connect(t, caller), gateway: connect(t, g.configFor(caller))}
 }
 
-// asAdmin is the pair that most tests use.
+// asAdmin returns kube-apiserver and the shared gateway, as the administrator reaches them.
 func asAdmin(t testing.TB) pair {
 	t.Helper()
 	return shared.pair(t, cluster.Admin())
@@ -43,7 +43,8 @@ func (p pair) same(t testing.TB, r request, from source) answer {
 	return got
 }
 
-// eventuallySame is for answers that depend on the clock or on a controller.
+// eventuallySame repeats a request until both servers give the same answer. It is for answers
+// that depend on the clock or on a controller.
 func (p pair) eventuallySame(t testing.TB, r request, from source, status int) (got answer) {
 	t.Helper()
 	eventually(t, func() (err error) {
@@ -184,9 +185,10 @@ func eventsDiffer(r request, want, got event) error {
 // serverRevision matches where an error tells how far the server's own cache has come.
 var serverRevision = regexp.MustCompile(`current: \d+$|\(\d+\)$`)
 
-// documentsDiffer compares bytes. What two kube-apiservers could themselves
-// disagree on is first copied into the reference, so the gateway's bytes are
-// never altered, except to sort the keys of a custom resource's metadata.
+// documentsDiffer compares the bytes of the two servers' answers. Fields on which two
+// kube-apiservers could also disagree are first copied from the gateway's answer into
+// kube-apiserver's. The gateway's bytes are never altered, except to sort the keys of a custom
+// resource's metadata.
 func documentsDiffer(r request, want, got document) error {
 	switch {
 	case want.get(atKind) == "Status":

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// A request says what to ask, and not of whom. Its methods return changed copies.
+// A request is an HTTP request with no server or credential, so that it can be sent to any
+// endpoint. Its methods return changed copies.
 type request struct {
 	method, path string
 	// params are "key=value", not escaped.
@@ -33,7 +34,8 @@ func watchOf(path string, params ...string) request {
 	return getOf(path, "watch=true").with(params...)
 }
 
-// streamingListOf is how client-go's informers start.
+// streamingListOf returns a watch with sendInitialEvents, which is how client-go's informers
+// start.
 func streamingListOf(path string, params ...string) request {
 	return watchOf(path, "sendInitialEvents=true", notOlderThan, withBookmarks).with(params...)
 }
@@ -109,8 +111,8 @@ var (
 	metadataJSON     = form{"json metadata", jsonType, "v1"}
 	metadataProtobuf = form{"protobuf metadata", protobufType, "v1"}
 
-	// mirroredForms reach every mirror of a resource: the protobuf mirror of a
-	// custom resource holds its metadata only.
+	// mirroredForms are enough forms to read from every mirror of a resource. The protobuf one
+	// asks for metadata, because that is all that a custom resource has in protobuf.
 	mirroredForms = []form{wholeJSON, wholeProtobuf, metadataProtobuf}
 	currentForms  = []form{wholeJSON, wholeProtobuf, metadataJSON, metadataProtobuf}
 	allForms      = append(slices.Clip(currentForms),

@@ -27,10 +27,11 @@ type site struct{ namespace, node string }
 
 func newSite(t testing.TB) site { return site{newNamespace(t), uniqueName("worker")} }
 
-// nextDoor returns the same namespace on another node.
+// nextDoor returns a site with the same namespace and a new node.
 func (s site) nextDoor() site { return site{s.namespace, uniqueName("worker")} }
 
-// newBusySite has the pod and secret "here" on its node, and "there" on the other.
+// newBusySite returns two sites in one namespace. The first one's node has a pod "here" that
+// uses a secret "here", and the other's has a pod and a secret "there".
 func newBusySite(t testing.TB) (own, other site) {
 	t.Helper()
 	own = newSite(t)

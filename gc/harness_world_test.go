@@ -35,7 +35,8 @@ const (
 	orphan     = metav1.DeletePropagationOrphan
 )
 
-// A kind is where the objects are whose names start with its prefix.
+// A kind is a resource and a namespace. A world chooses an object's kind by the prefix of its
+// name.
 type kind struct {
 	prefix      string
 	group, name string
@@ -48,7 +49,7 @@ var (
 	secret    = kind{"secret", "", "Secret", "default"}
 	widget    = kind{"widget", "test.kubefan.io", "Widget", "default"}
 	gadget    = kind{"gadget", "test.kubefan.io", "Gadget", ""}
-	// A test that needs a novelty defines it. No test defines an alien.
+	// The CRD of novelty is created by the tests that need it. That of alien never exists.
 	novelty = kind{"novelty", "novel.kubefan.io", "Novelty", "default"}
 	alien   = kind{"alien", "alien.kubefan.io", "Alien", "default"}
 
@@ -258,7 +259,8 @@ func (w *world) expect(want ...string) {
 	}
 }
 
-// await is for a collector that cannot settle.
+// await waits until the world is as described. It replaces settle and expect where the
+// collector has work that it cannot finish.
 func (w *world) await(want ...string) {
 	w.t.Helper()
 	slices.Sort(want)
@@ -270,13 +272,14 @@ func poll(t *testing.T, holds func() bool) error {
 	return wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, patience, true, func(context.Context) (bool, error) { return holds(), nil })
 }
 
-// A collector is one that stops with its test.
+// A collector is a garbage collector that stops when its test ends.
 type collector struct {
 	*gc.Collector
 	t *testing.T
 }
 
-// worldly spares a test the informers of all the resources that no world has.
+// worldly limits a collector to the resources that worlds use, so that it starts few
+// informers.
 var worldly = gc.Options{Resources: []string{"configmaps", "secrets", "*.test.kubefan.io", "*.novel.kubefan.io"}}
 
 func startCollector(t *testing.T, config *rest.Config, options gc.Options) collector {

@@ -140,7 +140,8 @@ func (p *runningPod) logged(t *testing.T) string {
 	return string(text)
 }
 
-// admittedAccount is what admission would mount, for a pod that has nothing at that path.
+// admittedAccount returns the files that ServiceAccount admission would mount in a pod that
+// has no volume of its own at that path.
 func admittedAccount(t *testing.T, pod *corev1.Pod) map[string][]byte {
 	return map[string][]byte{"token": podToken(t, pod), "namespace": []byte(pod.Namespace), "ca.crt": cluster.Admin().CAData}
 }
@@ -192,7 +193,7 @@ func secretData(t *testing.T, namespace, name string) map[string][]byte {
 	return secret.Data
 }
 
-// writeFiles hides what the folder held, as a mount does.
+// writeFiles replaces all that a folder holds, as mounting a volume over it would.
 func writeFiles(t *testing.T, folder string, files map[string][]byte) {
 	must(t, os.RemoveAll(folder))
 	must(t, os.MkdirAll(folder, 0o700))

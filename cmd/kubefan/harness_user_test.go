@@ -123,7 +123,8 @@ type outcome struct {
 	output
 }
 
-// expect wants a line on stderr for each message, that contains it.
+// expect checks the exit code and stdout, and that stderr has one line for each message, which
+// contains it.
 func (o outcome) expect(code int, stdout string, messages ...string) {
 	o.process.t.Helper()
 	if o.code != code || normalize(o.stdout) != stdout || !slices.EqualFunc(slices.Collect(strings.Lines(o.stderr)), messages, strings.Contains) {

@@ -134,7 +134,7 @@ func (c *cluster) awaitDecision(t *testing.T, role gatewayRole, allowed bool) {
 	})
 }
 
-// revision returns etcd's.
+// revision returns the current revision of etcd.
 func (c *cluster) revision(t *testing.T) uint64 {
 	t.Helper()
 	revision, err := c.EtcdRevision(t.Context())

@@ -9,9 +9,9 @@ import (
 	"testing"
 )
 
-// A cohort is the clients that keep a cache through one fault, and must equal the
-// truth after it. Each fault has its own, because an informer that met them all would
-// soon back off for a minute at a time.
+// A cohort is a group of clients that each keep a cache through one fault. Afterwards each
+// cache must equal the truth. Every fault gets a new cohort, because an informer that went
+// through them all would soon back off for a minute at a time.
 type cohort struct {
 	truth     *truth
 	witnesses []*follower // of the whole of each mirror
@@ -67,9 +67,10 @@ func (r *run) startCohort(t *testing.T) *cohort {
 	return c
 }
 
-// mirroredSelection avoids what is forwarded for a client that takes only protobuf: that
-// mirror of a custom resource has no spec to select on. A forwarded watch breaks when
-// kube-apiserver dies, and so would resume across a restore, where it is promised nothing.
+// mirroredSelection returns a random selection that the gateway answers from a mirror. It
+// leaves out selectors on the spec of a custom resource in protobuf: that mirror holds only
+// metadata, so such a watch is forwarded. A forwarded watch breaks when kube-apiserver dies,
+// and would then resume across a restore of etcd, where nothing is promised.
 func mirroredSelection(random *rand.Rand, r resource, f form) selection {
 	for {
 		if s := randomSelection(random, r); !r.custom || !f.protobuf || !strings.HasPrefix(s.fields.String(), "spec.") {

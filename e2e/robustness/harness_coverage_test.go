@@ -9,8 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// coverage counts the things that a run must have seen for its passing to mean
-// anything. Most count only if a mirror answered, or a plain proxy would pass.
+// coverage counts the kinds of read that a run must have made for its passing to mean
+// anything. Most count only if a mirror answered them, since otherwise a gateway that
+// forwarded everything would pass.
 type coverage map[string]int
 
 func coverageOf(reads []*read) coverage {

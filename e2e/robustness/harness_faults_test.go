@@ -61,8 +61,8 @@ func (r *run) delayUpstream(t *testing.T) {
 	r.setLinks(proxy.Condition{})
 }
 
-// compactEtcd does so while one gateway is away, which thus comes back with a
-// revision that etcd no longer has.
+// compactEtcd compacts etcd while one gateway is cut off, so that the gateway comes back with
+// a revision that etcd no longer has.
 func (r *run) compactEtcd(t *testing.T) {
 	away := r.links[pick(r.random, r.replicas())]
 	away.Set(proxy.Condition{Cut: true})
@@ -131,7 +131,8 @@ func (r *run) killAPIServer(t *testing.T) {
 	must(t, r.cluster.KillAPIServer())
 }
 
-// killGateway sends clients to a replica that has yet to reach their revisions.
+// killGateway kills one replica, so that its clients move to the other, which has not yet
+// reached their revisions.
 func (r *run) killGateway(t *testing.T) {
 	r.links[r.stock].Set(proxy.Condition{Stalled: true})
 	lagsAt := r.cluster.revision(t)
@@ -166,16 +167,18 @@ func (r *run) killGateway(t *testing.T) {
 	r.links[r.stock].Heal()
 }
 
-// restoreEtcd leaves the cluster quiet, so that no event tells the gateways.
+// restoreEtcd restores etcd from a backup, and makes no write afterwards. The gateways must
+// notice the restore without the help of an event.
 func (r *run) restoreEtcd(t *testing.T) {
 	r.restore(t, func() {})
 	r.cohort.awaitExpiry(t)
 	r.awaitMirrors(t)
 }
 
-// restoreEtcdAndOvertake keeps the gateways away until the revision gives them no
-// sign of the restore. One comes back when it is just where a mirror left off, and
-// the other when it has passed them all.
+// restoreEtcdAndOvertake restores etcd, and keeps the gateways cut off while new writes raise
+// its revision again, so that a lower revision does not reveal the restore. One gateway comes
+// back when etcd is at the very revision of one of its mirrors, and the other when etcd has
+// passed every mirror.
 func (r *run) restoreEtcdAndOvertake(t *testing.T) {
 	level := mirror{r.stock, pods, form{}}
 	var mirrorAt uint64
@@ -196,7 +199,8 @@ func (r *run) restoreEtcdAndOvertake(t *testing.T) {
 	r.cohort.awaitExpiry(t)
 }
 
-// comeBack heals a replica's link, and reads from it before it has had time to look around.
+// comeBack heals a replica's link and at once makes consistent lists, before the replica has
+// had time to notice the restore by itself.
 func (r *run) comeBack(t *testing.T, replica *replica) {
 	r.links[replica].Heal()
 	var running sync.WaitGroup
@@ -233,7 +237,8 @@ func (r *run) restore(t *testing.T, whileDown func()) (reached uint64) {
 	return reached
 }
 
-// revokeRBAC takes the gateway's right to mirror, and then all others.
+// revokeRBAC takes away the gateway's right to list and watch, then its other rights, and then
+// grants them all again.
 func (r *run) revokeRBAC(t *testing.T) {
 	// kube-apiserver checks a watch only when it begins.
 	reconnect := func() {
@@ -258,7 +263,8 @@ func (r *run) revokeRBAC(t *testing.T) {
 	r.cluster.grant(t, serveRole)
 	r.cluster.grant(t, readRole)
 
-	// The gateways ask again only after a while. Until then the writers should write.
+	// The gateways wait a while before they try to mirror again. Meanwhile the writers keep
+	// writing.
 	for _, m := range r.mirrors() {
 		eventually(t, func() error {
 			if list := r.list(t, m, staleList); list.source != fromMirror {

@@ -18,7 +18,7 @@ const (
 	fromUpstream = "upstream"
 )
 
-// A read is one request and all that came of it. It does not change once it is in a history.
+// A read is one request with its whole answer. It does not change once it is in a history.
 type read struct {
 	request
 	client, replica        string
@@ -55,8 +55,8 @@ func (r *read) split() (state page, live []event) {
 		state.objects = append(state.objects, live[0].object)
 	}
 	if !r.bookmarks {
-		// With no marker, objects that were added later pass for part of the state.
-		// Together they are the state just before the first event of another type.
+		// Without a bookmark to end the initial state, objects that were added later look like part of
+		// it. Together they are the state just before the first event that is not ADDED.
 		slices.SortStableFunc(state.objects, byKey)
 	}
 	switch {

@@ -13,9 +13,9 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
-// How soon a read must be answered in an outage. An upstream that refuses
-// connections costs no timeout, and a silent one may cost one but not two. The rest is
-// room for a busy machine.
+// How soon a read must be answered in an outage. If the upstream refuses connections, the
+// gateway must not wait for a timeout. If it is silent, the gateway may wait for one timeout
+// but not two. Each limit is as high as that allows, for a busy machine.
 const (
 	promptIfRefused = upstream.RequestTimeout - time.Second
 	promptIfSilent  = 2*upstream.RequestTimeout - time.Second
@@ -49,12 +49,12 @@ func (o outage) violations() []violation {
 	return found
 }
 
-// stillNamespace has objects that never change. A caller whose lease has lapsed in
-// an outage is promised no others.
+// stillNamespace has objects that never change. Reads in an outage use it, because a caller
+// whose lease has lapsed is not promised any object that has changed since.
 const stillNamespace = "still"
 
-// outage calls begin, which must take kube-apiserver away from both gateways, and
-// records how they bear that. The caller brings it back.
+// outage calls begin, which must cut both gateways off from kube-apiserver, and records how
+// they answer meanwhile. The caller must end the outage.
 func (r *run) outage(t *testing.T, prompt time.Duration, begin func()) {
 	t.Helper()
 	// Only a caller who was allowed a read before the outage is promised it.

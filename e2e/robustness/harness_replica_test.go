@@ -42,8 +42,8 @@ type replicaSettings struct {
 // An announcement is what a gateway's process prints once it has bound its port.
 type announcement struct{ URL, CAFile string }
 
-// serveAsReplica runs a gateway until its standard input ends, as that does when the
-// test dies.
+// serveAsReplica runs a gateway until its standard input ends, which also happens if the
+// test's process dies.
 func serveAsReplica(encoded string) error {
 	var settings replicaSettings
 	if err := json.Unmarshal([]byte(encoded), &settings); err != nil {
@@ -93,7 +93,7 @@ type replica struct {
 	clients map[route]*http.Client
 }
 
-// A route is what requests that share connections have in common.
+// A route is a caller and an HTTP version. Requests with the same route share connections.
 type route struct {
 	caller caller
 	http2  bool

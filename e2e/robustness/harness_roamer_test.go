@@ -28,7 +28,7 @@ func randomSelection(random *rand.Rand, r resource) selection {
 	}
 }
 
-// vary returns a request for s in which all else is left to chance.
+// vary returns a request for s in which every other choice is random.
 func vary(random *rand.Rand, s selection, m mode) request {
 	return request{
 		selection: s,
@@ -40,8 +40,8 @@ func vary(random *rand.Rand, s selection, m mode) request {
 	}
 }
 
-// A roamer is a restless client. It takes up a selection, reads it a few times, each
-// time in another way and from either replica, and moves on to the next.
+// A roamer is a client that makes random reads. It picks a selection, reads it a few times,
+// each time in another way and from either replica, and then picks the next.
 type roamer struct {
 	reader
 	random   *rand.Rand

@@ -24,8 +24,8 @@ type run struct {
 	writers *writers
 	history *history
 
-	// The stock gateway has the default settings. The wary one does within seconds
-	// what that does after minutes: it lets leases lapse, and checks its mirrors.
+	// The stock gateway has the default settings. The wary one has short intervals, so that its
+	// leases lapse and its mirrors are checked within seconds instead of minutes.
 	stock, wary *replica
 	links       map[*replica]*proxy.Link
 
@@ -112,7 +112,7 @@ func (r *run) mirrors() []mirror {
 	return mirrors
 }
 
-// request returns one for the whole of the mirror.
+// request returns a request for everything in the mirror.
 func (m mirror) request(mode mode) request {
 	q := plain(all(m.resource), mode)
 	q.form = m.form
@@ -174,7 +174,7 @@ func (r *run) awaitMirrors(t *testing.T) {
 	}
 }
 
-// validate stops the clients and the writers, and holds the history against the truth.
+// validate stops the clients and the writers, and checks the history against the truth.
 func (r *run) validate(t *testing.T) {
 	t.Helper()
 	defer func() {

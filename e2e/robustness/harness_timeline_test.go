@@ -18,7 +18,7 @@ import (
 // tells apart two versions to which different epochs gave the same resourceVersion.
 const stampAnnotation = "example.com/stamp"
 
-// An object is what is compared of one that a client received.
+// An object is the part of a received object that the validators compare.
 type object struct {
 	key       string
 	rv, stamp uint64
@@ -32,7 +32,7 @@ func objectOf(meta metav1.Object) object {
 	}
 }
 
-// number returns 0, which is no revision and no stamp, for what does not parse.
+// number parses a revision or a stamp. If it cannot, it returns 0, which is valid as neither.
 func number(s string) uint64 {
 	n, _ := strconv.ParseUint(s, 10, 64)
 	return n
@@ -60,7 +60,7 @@ func (e event) String() string {
 	}
 }
 
-// A version is an object with what selectors see of it.
+// A version is one state of an object, with the labels and fields that selectors match.
 type version struct {
 	object
 	labels labels.Set

@@ -34,8 +34,8 @@ type truth struct {
 	stamp  uint64 // the last that a write was given
 	// finished holds the revision of the latest write that is known to have finished.
 	finished map[resource]uint64
-	// unmatched counts up for a write that was acknowledged, and down for one that
-	// was seen. It holds no zero.
+	// unmatched adds 1 for a write that a writer has had acknowledged, and subtracts 1 for one
+	// that the direct watch has seen. An entry is removed when it reaches 0.
 	unmatched map[receipt]int
 }
 
@@ -46,7 +46,7 @@ type receipt struct {
 	object
 }
 
-// A moment is how things stood at some point of a read.
+// A moment is a time during a read, with how far the epochs and the writes had come by then.
 type moment struct {
 	time.Time
 	epoch, oldest int
@@ -120,7 +120,7 @@ func (tr *truth) see(r resource, kind watch.EventType, u *unstructured.Unstructu
 	}
 }
 
-// acknowledge takes a writer's response.
+// acknowledge records a write that kube-apiserver has confirmed to a writer.
 func (tr *truth) acknowledge(r receipt) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()

@@ -50,7 +50,7 @@ type violation struct {
 	err     error
 }
 
-// violations holds every read against the truth.
+// violations checks every read against the truth.
 func (h *history) violations() []violation {
 	var found []violation
 	for _, r := range h.soFar() {
@@ -100,7 +100,7 @@ func (h *history) report(t *testing.T) {
 	}
 }
 
-// A trial holds one read against one epoch.
+// A trial is the check of one read against one epoch.
 type trial struct {
 	*read
 	strikes  []strike
@@ -130,7 +130,7 @@ func (h *history) newTrial(r *read, e int) trial {
 	return t
 }
 
-// start returns the revision after which the watch owes every change.
+// start returns the revision after which the watch must deliver every change.
 func (t trial) start() uint64 {
 	switch {
 	case t.mode == resume:
@@ -183,7 +183,8 @@ func (t trial) unique() error {
 	return nil
 }
 
-// noGap allows a watch to end anywhere, with 410 or otherwise, but not to go on past a change.
+// noGap allows a watch to end anywhere, with 410 or otherwise, but not to skip a change and go
+// on.
 func (t trial) noGap() error {
 	if missed := without(t.due, t.changes); len(missed) > 0 {
 		return fmt.Errorf("it went from %d to %d without %s (%d missed in all)", t.from, t.to, missed[0], len(missed))
@@ -227,8 +228,9 @@ func (t trial) honestBookmarks() error {
 	return nil
 }
 
-// resumable requires a resumed watch to go on with the very next change. And 410
-// needs a reason, or a gateway could keep every other promise by always sending it.
+// resumable requires a resumed watch to go on with the very next change. It also requires a
+// fault that explains each 410, or a gateway could keep every other promise by always sending
+// 410.
 func (t trial) resumable() error {
 	if t.mode == resume && len(t.changes) > 0 && (len(t.due) == 0 || t.changes[0] != t.due[0]) {
 		return fmt.Errorf("%s is not the next change after %d", t.changes[0], t.from)

@@ -90,7 +90,7 @@ func (w *writer) put(ctx context.Context, r resource, namespace, name string) er
 	return err
 }
 
-// writers run in the background, but for the one that the test itself uses.
+// writers are the background writers, and one more, own, that the test itself uses.
 type writers struct {
 	own    writer
 	gate   sync.RWMutex // read-locked during a write in the background
