@@ -3,7 +3,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 HELM_VERSION := v4.3.3
 HELM := bin/helm-$(HELM_VERSION)/helm
 
-# Narrows test and lint, as in: make test PACKAGES=./internal/serve/mirror
+# Narrows test, test-quick and lint, as in: make test PACKAGES=./internal/serve/mirror
 PACKAGES ?= ./...
 
 FUZZTIME ?= 200000x
@@ -49,6 +49,20 @@ demo: build ## Run the gateway in front of a local, changing cluster
 .PHONY: test
 test: control-plane helm ## Run every test with the race detector
 	go test -race -timeout 20m $(PACKAGES)
+
+# test-quick takes a package if its tests do not import the sandbox, or if it keeps those that
+# do under one TestOnARealServer, which is then left out.
+SANDBOX := github.com/kubefan/kubefan/internal/sandbox
+QUICK_PACKAGES = $(shell \
+	go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}|{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} {{end}}' $(PACKAGES) | \
+	while IFS='|' read -r dir imports; do \
+		if ! echo "$$imports " | grep -qF '$(SANDBOX) ' || grep -q '^func TestOnARealServer' "$$dir"/*_test.go; then echo "$${imports%% *}"; fi; \
+	done)
+
+# Without the GORACE setting, each test binary sleeps for a second as it exits. lint runs vet.
+.PHONY: test-quick
+test-quick: ## Run the tests that need no control plane, with the race detector
+	@GORACE=atexit_sleep_ms=0 go test -race -vet=off -skip '^TestOnARealServer$$' $(QUICK_PACKAGES)
 
 .PHONY: test-browser
 test-browser: control-plane ## Test examples/browser in headless Chromium, which must be on PATH

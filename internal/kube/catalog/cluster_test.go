@@ -43,7 +43,7 @@ type cluster struct {
 
 // The subtests share one control plane, because each start costs seconds. Each has
 // API groups of its own.
-func TestCatalog(t *testing.T) {
+func TestOnARealServer(t *testing.T) {
 	s, err := sandbox.Start(t.Context(), sandbox.Options{})
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Stop()) })
