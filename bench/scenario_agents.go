@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/kubefan/kubefan/internal/serve/access"
+	nodev1alpha1 "github.com/kubefan/kubefan/api/node/v1alpha1"
 )
 
 // viewAgents starts an agent on every node at once. Each is a pod with its own
@@ -60,7 +60,7 @@ func (c *cluster) agentTokens(ctx context.Context, nodes int) ([]string, error) 
 	_, accountErr := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, metav1.CreateOptions{})
 	_, roleErr := c.admin.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{
 		ObjectMeta: meta,
-		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{"", access.NodeGroup}, Resources: []string{"pods"}, Verbs: readVerbs}},
+		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{"", nodev1alpha1.GroupName}, Resources: []string{"pods"}, Verbs: readVerbs}},
 	}, metav1.CreateOptions{})
 	_, bindingErr := c.admin.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: meta,

@@ -19,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/kubefan/kubefan/cache"
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 const sharingNamespace = "cache-sharing"
@@ -65,14 +64,18 @@ func cacheSharing(ctx context.Context, r *rig) (res result, err error) {
 	}
 	defer func() { err = errors.Join(err, empty()) }()
 
+	everyTenant, err := labels.Parse("tenant")
+	if err != nil {
+		return res, err
+	}
 	newTallies := func() []*tally {
 		tallies := make([]*tally, tenants+1)
 		for n := range tallies {
-			filter := "tenant"
+			filter := everyTenant
 			if n < tenants {
-				filter = fmt.Sprint("tenant=", n)
+				filter = labels.SelectorFromSet(labels.Set{"tenant": fmt.Sprint(n)})
 			}
-			t := &tally{name: fmt.Sprint("controller-", n), selector: must.Get(labels.Parse(filter)), want: sets.New[string](), got: sets.New[string]()}
+			t := &tally{name: fmt.Sprint("controller-", n), selector: filter, want: sets.New[string](), got: sets.New[string]()}
 			for i := range secrets {
 				if t.selector.Matches(labels.Set(labelsOf(i))) {
 					t.want.Insert(secretName(i))

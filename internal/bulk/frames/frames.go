@@ -49,3 +49,11 @@ func checkRequest(r *v1alpha1.Request) error {
 	}
 	return nil
 }
+
+// must unwraps the result of a call that cannot fail, such as encoding a value whose type always encodes.
+func must[T any](result T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return result
+}

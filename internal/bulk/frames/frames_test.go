@@ -16,7 +16,6 @@ import (
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/internal/kube/protofield"
-	"github.com/kubefan/kubefan/internal/must"
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
@@ -50,7 +49,7 @@ var anyMessage = rapid.OneOf(
 	rapid.Custom(func(t *rapid.T) v1alpha1.Message {
 		return v1alpha1.Message{Channel: rapid.Int64().Draw(t, "channel"), Event: &metav1.WatchEvent{
 			Type:   rapid.SampledFrom(eventTypes).Draw(t, "type"),
-			Object: runtime.RawExtension{Raw: must.Get(json.Marshal(map[string]string{"data": text.Draw(t, "data")}))},
+			Object: runtime.RawExtension{Raw: must(json.Marshal(map[string]string{"data": text.Draw(t, "data")}))},
 		}}
 	}),
 )

@@ -8,7 +8,6 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 type jsonProtocol struct{}
@@ -17,7 +16,7 @@ func (jsonProtocol) Name() string { return v1alpha1.JSONProtocol }
 func (jsonProtocol) Binary() bool { return false }
 
 func (jsonProtocol) AppendRequest(frame []byte, r *v1alpha1.Request) []byte {
-	return append(frame, must.Get(json.Marshal(r))...)
+	return append(frame, must(json.Marshal(r))...)
 }
 
 func (jsonProtocol) Requests(frame []byte) iter.Seq2[v1alpha1.Request, error] {
@@ -43,7 +42,7 @@ func UnmarshalStrict(data []byte, into any) error {
 
 func (jsonProtocol) AppendMessage(frame []byte, m *v1alpha1.Message) []byte {
 	if m.Event == nil {
-		return append(frame, must.Get(json.Marshal(*m))...)
+		return append(frame, must(json.Marshal(*m))...)
 	}
 	frame = strconv.AppendInt(append(frame, `{"channel":`...), m.Channel, 10)
 	frame = append(append(frame, `,"event":{"type":"`...), m.Event.Type...)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/internal/kube/protofield"
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 // protobufProtocol follows bulk.proto, from which the field numbers are.
@@ -22,11 +21,11 @@ func (protobufProtocol) Binary() bool { return true }
 func (protobufProtocol) AppendRequest(frame []byte, r *v1alpha1.Request) []byte {
 	request := protofield.AppendInt(nil, 1, r.ID)
 	if w := r.Watch; w != nil {
-		op := protofield.Append(nil, 1, must.Get(w.Selector.Resource.Marshal()))
+		op := protofield.Append(nil, 1, must(w.Selector.Resource.Marshal()))
 		op = protofield.Append(op, 2, w.Selector.Namespace)
 		op = protofield.Append(op, 3, w.Selector.Name)
 		op = protofield.Append(op, 4, w.Selector.Node)
-		op = protofield.Append(op, 5, must.Get(w.Selector.Options.Marshal()))
+		op = protofield.Append(op, 5, must(w.Selector.Options.Marshal()))
 		request = protofield.Append(request, 2, protofield.Append(protofield.Append(nil, 1, op), 2, w.Accept))
 	}
 	if r.CloseWatch != nil {
@@ -85,7 +84,7 @@ func (protobufProtocol) AppendMessage(frame []byte, m *v1alpha1.Message) []byte 
 	if r := m.Response; r != nil {
 		response := protofield.AppendInt(protofield.AppendInt(nil, 1, r.RequestID), 2, r.Channel)
 		if r.Status != nil {
-			response = protofield.Append(response, 3, must.Get(r.Status.Marshal()))
+			response = protofield.Append(response, 3, must(r.Status.Marshal()))
 		}
 		message = protofield.Append(nil, 1, protofield.Append(response, 4, r.MediaType))
 	}

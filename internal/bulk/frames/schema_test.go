@@ -15,7 +15,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/must"
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
@@ -90,7 +89,7 @@ func (e referenceEncoder) appendField(dst []byte, f schemaField, value reflect.V
 	case e.schema[f.typ] != nil:
 		return appendContent(e.message(f.typ, reflect.Indirect(value)))
 	case strings.HasSuffix(f.typ, ".meta.v1."+reflect.Indirect(value).Type().Name()):
-		return appendContent(must.Get(reflect.Indirect(value).Addr().Interface().(interface{ Marshal() ([]byte, error) }).Marshal()))
+		return appendContent(must(reflect.Indirect(value).Addr().Interface().(interface{ Marshal() ([]byte, error) }).Marshal()))
 	default:
 		e.t.Fatalf("%s is a %s in bulk.proto and a %s in Go", f.name, f.typ, value.Type())
 	}

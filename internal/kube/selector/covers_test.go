@@ -11,7 +11,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/must"
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
@@ -23,7 +22,7 @@ type request struct {
 }
 
 func parseRequest(namespace, label, field string) request {
-	return request{namespace, must.Get(labels.Parse(label)), must.Get(fields.ParseSelector(field))}
+	return request{namespace, must(labels.Parse(label)), must(fields.ParseSelector(field))}
 }
 
 func (r request) filter() selector.Filter { return selector.NewFilter(r.namespace, r.label, r.field) }
@@ -37,7 +36,7 @@ func drawRequest(t *rapid.T) request {
 	r := request{rapid.SampledFrom([]string{"", "", "a", "b"}).Draw(t, "namespace"), labels.Everything(), fields.Everything()}
 	for range rapid.IntRange(0, 3).Draw(t, "labels") {
 		form := rapid.SampledFrom([]string{"%s", "!%s", "%s=x", "%s=", "%s!=x", "%s=2", "%s!=2", "%s in (x,2)", "%s notin (x,2)", "%s>1", "%s<3"}).Draw(t, "form")
-		r.label = r.label.Add(must.Get(labels.ParseToRequirements(fmt.Sprintf(form, rapid.SampledFrom([]string{"k", "l"}).Draw(t, "key"))))...)
+		r.label = r.label.Add(must(labels.ParseToRequirements(fmt.Sprintf(form, rapid.SampledFrom([]string{"k", "l"}).Draw(t, "key"))))...)
 	}
 	for range rapid.IntRange(0, 1).Draw(t, "fields") {
 		term := rapid.SampledFrom([]string{"metadata.name=a", "metadata.name!=a", "metadata.namespace=a", "metadata.namespace!=a"}).Draw(t, "field")
@@ -120,4 +119,11 @@ func TestCoversGivesUpOnAHugeSearchBySayingNo(t *testing.T) {
 	if selector.Covers(selector.Filter{}, wide...) {
 		t.Error("a search of 2^40 objects is said to have ended")
 	}
+}
+
+func must[T any](result T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return result
 }

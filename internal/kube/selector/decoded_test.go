@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 type widget struct {
@@ -47,7 +46,7 @@ func TestMatcherReadsFieldsOfTypedAndUnstructuredObjects(t *testing.T) {
 		{widgets, &widget{}, "spec.color=,spec.size=", true},
 		{widgets, &widget{Spec: &widgetSpec{Color: "red", Size: new(int64(0))}}, "spec.color=red,spec.size=0", true},
 	} {
-		for _, object := range []runtime.Object{c.object, &unstructured.Unstructured{Object: must.Get(runtime.DefaultUnstructuredConverter.ToUnstructured(c.object))}} {
+		for _, object := range []runtime.Object{c.object, &unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(c.object))}} {
 			matches, exact := c.schema.Matcher(parseRequest("", "", c.fields).filter(), object)
 			if got := matches(object.(metav1.Object), object); got != c.want || !exact {
 				t.Errorf("%s on a %T: matches %v, exact %v; want %v, exactly", c.fields, object, got, exact, c.want)

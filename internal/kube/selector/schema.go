@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubefan/kubefan/internal/kube/protofield"
 )
 
 // A Schema lists the field labels of one resource. It is immutable.
@@ -32,11 +34,8 @@ type Field struct {
 	Protobuf []protowire.Number
 }
 
-// The steps that enter the first element of a list, in each kind of path.
-const (
-	First       protowire.Number = 0
-	FirstInJSON string           = "[0]"
-)
+// FirstInJSON is the step in a JSON path that enters the first element of a list.
+const FirstInJSON = "[0]"
 
 // A FieldType says how a field's value is spelled.
 type FieldType int
@@ -98,7 +97,7 @@ var builtIn = map[string]*Schema{
 		field("spec.hostNetwork", Boolean, 2, 11),
 		field("status.phase", Text, 3, 1),
 		field("status.nominatedNodeName", Text, 3, 11),
-		field("status.podIP", Text, 3, 12, First, 1).at("status.podIPs.[0].ip"),
+		field("status.podIP", Text, 3, 12, protofield.First, 1).at("status.podIPs.[0].ip"),
 	).with("spec.host", 0).with("status.podIPs", emptySlot),
 	"nodes":      newSchema(withoutNamespace, field("spec.unschedulable", Boolean, 2, 4)),
 	"namespaces": newSchema(withoutNamespace, field("status.phase", Text, 3, 1)),

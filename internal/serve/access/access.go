@@ -4,8 +4,8 @@
 // SubjectAccessReview. A permission is kept as a Lease, which lapses with age or
 // when RBAC changes in a way that could take it away. A denial is never kept.
 //
-// Not being able to ask is never a denial. It is a 503, or, for a caller who had
-// a lease, leave to read what had not changed when that lapsed.
+// Not being able to ask is never a denial. It is a 503, except that a caller who
+// had a lease may go on reading the objects that have not changed since that lapsed.
 package access
 
 import (
@@ -72,7 +72,7 @@ func New(ctx context.Context, client *upstream.Client, options Options) (*Contro
 		cluster:  cluster,
 		reviews:  newReviewer(client, cluster),
 		tokens:   tokenCache{entries: map[digest]*tokenEntry{}},
-		leases:   leaseTable{byKey: map[digest]*lease{}},
+		leases:   leaseTable{byKey: map[digest]*sharedLease{}},
 
 		nodeLosses: nodeLosses{added: wakeup.New()},
 		nodeGrants: wakeup.New(),

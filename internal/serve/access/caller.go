@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,10 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/request/websocket"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/klog/v2"
-
-	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
 // A Caller is whoever made a request. It never changes.
@@ -143,15 +141,12 @@ func flowOf(u user.Info) string {
 	return fmt.Sprintf("user %q", u.GetName())
 }
 
-// Identity returns as whom a caller's request is forwarded. Impersonation cannot
-// be nested, so that of a caller with a certificate is decided here.
-func (c *Controller) Identity(ctx context.Context, caller *Caller, info *request.RequestInfo) (upstream.Identity, error) {
-	if caller.kind != certificateCredential {
-		return upstream.Identity{Token: caller.token, Impersonation: caller.impersonation}, nil
+const nodeUserPrefix = "system:node:"
+
+// NodeName returns the name of the node that u is, or "" if it is not a node.
+func NodeName(u user.Info) string {
+	if name, ok := strings.CutPrefix(u.GetName(), nodeUserPrefix); ok && slices.Contains(u.GetGroups(), user.NodesGroup) {
+		return name
 	}
-	as, err := c.impersonate(ctx, caller, caller.User, info, func(check) {})
-	if err != nil {
-		return upstream.Identity{}, err
-	}
-	return upstream.Identity{User: as}, nil
+	return ""
 }

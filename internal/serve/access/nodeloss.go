@@ -39,7 +39,7 @@ func (c *Controller) Lose(node string, resource schema.GroupResource, namespace,
 
 // LoseUnless has the leases reviewed that may rest on a reference which is not there.
 func (c *Controller) LoseUnless(refers func(node string, resource schema.GroupResource, namespace, name string) bool) {
-	go c.reviewAll(c.leases.suspect(func(asked check) bool {
+	go c.reviewAll(c.leases.invalidate(func(asked check) bool {
 		l := asked.asLoss()
 		return asked.restsOnGraph() && !refers(l.node, l.resource, l.namespace, l.name)
 	}))
@@ -47,7 +47,7 @@ func (c *Controller) LoseUnless(refers func(node string, resource schema.GroupRe
 
 func (c check) asLoss() nodeLoss {
 	t := c.common.Value()
-	return nodeLoss{nodeNamed(c.user), schema.GroupResource{Group: t.group, Resource: t.resource}, t.namespace, c.name}
+	return nodeLoss{NodeName(c.user), schema.GroupResource{Group: t.group, Resource: t.resource}, t.namespace, c.name}
 }
 
 func (n *nodeLosses) add(loss nodeLoss) {
@@ -76,7 +76,7 @@ func (c *Controller) followNodeLosses(ctx context.Context) {
 		case <-c.nodeLosses.added:
 		}
 		lost := c.nodeLosses.take()
-		go c.reviewAll(c.leases.suspect(func(asked check) bool { return lost[asked.asLoss()] }))
+		go c.reviewAll(c.leases.invalidate(func(asked check) bool { return lost[asked.asLoss()] }))
 		time.Sleep(nodeLossInterval)
 	}
 }
@@ -89,5 +89,5 @@ func (c *Controller) NodeGrants() <-chan struct{} { return c.nodeGrants }
 // refer to, and may be for a watch. The Node authorizer allows those only by name.
 func (c check) restsOnGraph() bool {
 	resource := c.common.Value().resource
-	return c.name != "" && nodeNamed(c.user) != "" && (resource == "secrets" || resource == "configmaps")
+	return c.name != "" && NodeName(c.user) != "" && (resource == "secrets" || resource == "configmaps")
 }

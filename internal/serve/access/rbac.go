@@ -31,19 +31,19 @@ func (c *Controller) followRBAC(ctx context.Context, started func()) {
 		}
 	}
 
-	// suspect acts on the loss that reckon finds in the policy, and returns it.
-	suspect := func(reckon func() *loss) *loss {
+	// actOn has the leases reviewed that are affected by the loss which find returns, if any.
+	actOn := func(find func() *loss) *loss {
 		mu.Lock()
-		l := reckon()
+		l := find()
 		mu.Unlock()
 		if l != nil {
-			go c.reviewAll(c.leases.suspect(l.affects))
+			go c.reviewAll(c.leases.invalidate(l.affects))
 		}
 		return l
 	}
 	change := func(record func() *loss) {
-		if l := suspect(record); l != nil {
-			time.AfterFunc(authorizerLag, func() { suspect(func() *loss { return p.widened(*l) }) })
+		if l := actOn(record); l != nil {
+			time.AfterFunc(authorizerLag, func() { actOn(func() *loss { return p.widened(*l) }) })
 		}
 	}
 	setRole := func(role metav1.Object, rules []rbacv1.PolicyRule) {

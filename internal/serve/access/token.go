@@ -64,12 +64,12 @@ func (c *Controller) identify(ctx context.Context, caller *Caller) (*tokenEntry,
 }
 
 func (c *Controller) reviewToken(key digest, flow, token string, known bool) (*tokenEntry, error) {
-	settled := !known || c.upstream.Ready()
+	denialCounts := !known || c.upstream.Ready()
 	asked := time.Now()
 	u, err := c.reviews.token(c.ctx, flow, token)
 	switch {
-	case apierrors.IsUnauthorized(err) && !settled:
-		return nil, errUnsettled
+	case apierrors.IsUnauthorized(err) && !denialCounts:
+		return nil, errDeniedWhileStarting
 	case apierrors.IsUnauthorized(err):
 		c.tokens.set(key, nil)
 		return nil, err

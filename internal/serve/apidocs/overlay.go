@@ -37,7 +37,7 @@ const (
 //
 // Every request goes to the upstream, which alone decides who gets an answer. The ETag
 // of an answer is the upstream's with a suffix that stands for our part. So it changes
-// when either does, and any replica can turn it back into a question for the upstream.
+// when either does, and any replica can turn it back into a request to the upstream.
 type Overlay struct {
 	root, legacy, aggregated, v3, v2 addition
 	tagSuffix                        string
@@ -107,25 +107,25 @@ func (o *Overlay) additionTo(path, contentType string) *addition {
 // Fetch answers a GET of a path that the overlay Extends. The transport must send
 // requests to the upstream as the caller. It fails only if the upstream gave no answer.
 func (o *Overlay) Fetch(r *http.Request, upstream http.RoundTripper) (*http.Response, error) {
-	question, held := r.Clone(r.Context()), o.upstreamTags(r.Header)
-	question.RequestURI, question.Body, question.ContentLength = "", nil, 0
+	req, held := r.Clone(r.Context()), o.upstreamTags(r.Header)
+	req.RequestURI, req.Body, req.ContentLength = "", nil, 0
 	// Ranges, dates and compression would be those of the upstream's bytes, not ours.
-	question.Header = http.Header{"If-None-Match": held}
+	req.Header = http.Header{"If-None-Match": held}
 	for _, name := range []string{"Accept", "Audit-Id", "Traceparent", "Tracestate", "User-Agent", "X-Forwarded-For"} {
-		question.Header[name] = r.Header[name]
+		req.Header[name] = r.Header[name]
 	}
 
 	latest := new(atomic.Pointer[document])
 	if mediaType := v2MediaType(r); mediaType != "" {
 		latest = o.latestV2[mediaType]
-		question.Header.Set("Accept", mediaType)
+		req.Header.Set("Accept", mediaType)
 	}
 	known := latest.Load()
 	if known != nil {
-		question.Header.Set("If-None-Match", strings.Join(append(held, known.header.Get("Etag")), ", "))
+		req.Header.Set("If-None-Match", strings.Join(append(held, known.header.Get("Etag")), ", "))
 	}
 
-	resp, err := upstream.RoundTrip(question)
+	resp, err := upstream.RoundTrip(req)
 	if err != nil || resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotModified {
 		return resp, err
 	}

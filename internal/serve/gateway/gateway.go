@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/host"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
@@ -21,11 +22,10 @@ import (
 // A Gateway is a running kubefan serve.
 type Gateway struct {
 	options     Options
-	reads       *reads.Service
-	server      *routes.Server
+	reads       *reads.Delegator
 	host        *host.Host
 	nodeViewURL string
-	views       *view.Views
+	projector   *view.Projector
 	started     chan struct{}
 	createdAt   time.Time
 }
@@ -53,17 +53,12 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if g.reads, err = g.newReads(ctx, client); err != nil {
 		return nil, err
 	}
-	g.views = view.New(g.reads.Pool, g.reads.Catalog, g.reads.Access)
-	g.reads.Views = g.views
-	g.server, err = g.host.Bind(ctx, routes.Options{
-		Reads:          g.reads,
-		Started:        g.started,
-		Warmed:         g.reads.Pool.Warmed,
-		Own:            g.ownRoutes(),
-		AllowedOrigins: options.CORSAllowedOrigins,
-	})
+	g.projector = view.NewProjector(g.reads.Pool, g.reads.Catalog, g.reads.Access)
+	views := &view.NodeViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Objects: g.projector}
+	api := g.api(views)
+	err = g.host.Bind(ctx, routes.Chain(api, routes.Views(view.NodePrefix, views.Named)))
 	if port := options.NodeViewPort; err == nil && port != nil {
-		g.nodeViewURL, err = g.host.AddPort(ctx, *port, "--node-view-port", g.server.SelfView())
+		g.nodeViewURL, err = g.host.AddPort(ctx, *port, "--node-view-port", routes.Chain(api, routes.InView(views.ForPort())))
 	}
 	if err != nil {
 		return nil, err
@@ -71,13 +66,13 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	return g, nil
 }
 
-func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads.Service, error) {
+func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads.Delegator, error) {
 	options := &g.options
 	version, err := reach(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	s := &reads.Service{Upstream: client}
+	s := &reads.Delegator{Upstream: client}
 	if s.Access, err = access.New(ctx, client, g.host.AccessOptions(version)); err != nil {
 		return nil, err
 	}
@@ -89,7 +84,7 @@ func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads
 		return nil, err
 	}
 	s.CachedGets = cached
-	s.Pool = upstream.NewPool(client, s.Catalog, upstream.PoolOptions{
+	s.Pool = feed.NewPool(client, s.Catalog, feed.PoolOptions{
 		Warm:              warm,
 		IdleTimeout:       options.IdleTimeout,
 		SelfCheckInterval: options.SelfCheckInterval,
@@ -108,8 +103,8 @@ func (g *Gateway) Run(ctx context.Context) error {
 func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
 	accessStarted, poolStarted := make(chan struct{}), make(chan struct{})
 	running.Go(func() { g.reads.Catalog.Run(ctx) })
-	running.Go(func() { g.views.Run(ctx) })
-	running.Go(func() { g.server.Meter().Run(ctx) })
+	running.Go(func() { g.projector.Run(ctx) })
+	running.Go(func() { g.host.Server().Meter().Run(ctx) })
 	running.Go(func() { g.keepGraphForNodes(ctx) })
 	running.Go(func() { g.reads.Access.Run(ctx, func() { close(accessStarted) }) })
 	running.Go(func() { g.reads.Pool.Run(ctx, func() { close(poolStarted) }) })
@@ -138,7 +133,7 @@ func (g *Gateway) keepGraphForNodes(ctx context.Context) {
 		case <-ticks:
 		}
 		if time.Now().Before(neededUntil) {
-			g.views.KeepGraph(ctx)
+			g.projector.KeepGraph(ctx)
 		}
 	}
 }
@@ -159,5 +154,5 @@ type Stats struct{ WatchesServed, WatchesUpstream int }
 
 // Stats returns the current figures.
 func (g *Gateway) Stats() Stats {
-	return Stats{WatchesServed: g.server.Stats().Watches, WatchesUpstream: g.reads.Upstream.Watches()}
+	return Stats{WatchesServed: g.host.Server().Stats().Watches, WatchesUpstream: g.reads.Upstream.Watches()}
 }

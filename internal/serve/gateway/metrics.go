@@ -4,8 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/kubefan/kubefan/internal/kube/status"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/host"
-	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
 // collect adds the metrics that only a gateway has.
@@ -36,7 +36,7 @@ func (g *Gateway) collect(s host.Scrape) {
 	}
 }
 
-func collectPool(s host.Scrape, pool upstream.PoolStats) {
+func collectPool(s host.Scrape, pool feed.PoolStats) {
 	s.Counter("fills_total", "Fills of a mirror that were started.", float64(pool.Fills), nil)
 	s.Counter("completed_fills_total", "Fills that ended with a mirror.", float64(pool.CompletedFills), nil)
 	s.Counter("mirror_changes_total", "Changes that mirrors have taken from the upstream after their fills.", float64(pool.Changes), nil)

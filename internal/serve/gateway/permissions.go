@@ -8,11 +8,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/host"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
-func needs(warm []upstream.WarmResource) []host.Need {
+func needs(warm []feed.WarmResource) []host.Need {
 	all := []host.Need{
 		host.Reviews("nothing is answered from a mirror, and watches are refused"),
 		host.RBAC,
@@ -29,7 +30,7 @@ func needs(warm []upstream.WarmResource) []host.Need {
 }
 
 // reportMissingPermissions logs what the gateway may not do. None of it is fatal.
-func reportMissingPermissions(ctx context.Context, client *upstream.Client, warm []upstream.WarmResource) {
+func reportMissingPermissions(ctx context.Context, client *upstream.Client, warm []feed.WarmResource) {
 	ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
 	defer cancel()
 	for _, n := range needs(warm) {

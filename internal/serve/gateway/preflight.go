@@ -18,6 +18,7 @@ import (
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
@@ -58,7 +59,7 @@ func reach(ctx context.Context, client *upstream.Client) (*version.Version, erro
 }
 
 // resolveWarm looks up the resources that --warm and --cached-gets name.
-func resolveWarm(ctx context.Context, client *upstream.Client, options *Options) (warm []upstream.WarmResource, cached []schema.GroupVersionResource, err error) {
+func resolveWarm(ctx context.Context, client *upstream.Client, options *Options) (warm []feed.WarmResource, cached []schema.GroupVersionResource, err error) {
 	if len(options.Warm)+len(options.CachedGets) == 0 {
 		return nil, nil, nil
 	}
@@ -84,7 +85,7 @@ func resolveWarm(ctx context.Context, client *upstream.Client, options *Options)
 
 	for i, name := range slices.Concat(options.Warm, options.CachedGets) {
 		flag := "--warm"
-		w, err := upstream.ParseWarm(resources, name)
+		w, err := feed.ParseWarm(resources, name)
 		if i >= len(options.Warm) {
 			flag, cached = "--cached-gets", append(cached, w.GroupVersionResource)
 		}

@@ -2,35 +2,18 @@ package gateway
 
 import (
 	"net/http"
-	"net/http/pprof"
 	"os"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/internal/kube/buildinfo"
 	"github.com/kubefan/kubefan/internal/kube/status"
+	"github.com/kubefan/kubefan/internal/serve/routes"
 )
 
 // shownCallers is more than a window has room for beside the mirrors.
 const shownCallers = 50
-
-// ownRoutes returns what the gateway serves about itself.
-func (g *Gateway) ownRoutes() map[string]http.Handler {
-	routes := map[string]http.Handler{
-		"/metrics":  g.host.Metrics(promhttp.HandlerOpts{}, g.collect),
-		status.Path: http.HandlerFunc(g.serveStatus),
-	}
-	if g.options.Profiling {
-		profiles := http.NewServeMux()
-		profiles.HandleFunc("/debug/pprof/", pprof.Index)
-		profiles.HandleFunc("/debug/pprof/profile", pprof.Profile)
-		profiles.HandleFunc("/debug/pprof/trace", pprof.Trace)
-		routes["/debug/pprof/"] = profiles
-	}
-	return routes
-}
 
 func (g *Gateway) serveStatus(w http.ResponseWriter, _ *http.Request) {
 	pool := g.reads.Pool.Stats()
@@ -43,10 +26,10 @@ func (g *Gateway) serveStatus(w http.ResponseWriter, _ *http.Request) {
 		Unmirrored:       g.reads.Pool.Unmirrored(pool.Refusals),
 	}
 	s.Replica, _ = os.Hostname()
-	s.Served, s.ActiveCallers, s.Callers = g.server.Meter().Heaviest(shownCallers)
+	s.Served, s.ActiveCallers, s.Callers = g.host.Server().Meter().Heaviest(shownCallers)
 	if err := g.reads.Upstream.LastFailure(); err != nil {
 		s.Upstream.Error = err.Error()
 	}
-	w.Header().Set("Cache-Control", "no-cache, private")
+	w.Header().Set("Cache-Control", routes.NoCache)
 	responsewriters.WriteRawJSON(http.StatusOK, s, w)
 }

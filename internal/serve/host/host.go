@@ -28,12 +28,11 @@ const (
 	maxStreams = 1000
 )
 
-// A Host runs one routes.Server over TLS.
+// A Host serves chains of handlers over TLS, each on a port of its own.
 type Host struct {
 	options     Options
 	certificate *servingCertificate
 	audit       audit.Backend // nil if nothing is audited
-	recording   routes.Audit
 	server      *routes.Server
 	ports       []port // the first is --secure-port
 }
@@ -52,34 +51,36 @@ func New(options Options) (h *Host, err error) {
 	if h.certificate, err = newServingCertificate(&options); err != nil {
 		return nil, err
 	}
-	if h.audit, h.recording, err = newAudit(options.Audit); err != nil {
+	var recording routes.Audit
+	if h.audit, recording, err = newAudit(options.Audit); err != nil {
 		return nil, err
 	}
+	h.server = routes.NewServer(routes.Options{Audit: recording, Limits: routes.Limits{
+		WatchesPerCaller: options.MaxWatchesPerCaller,
+		ListsPerCaller:   options.MaxListsPerCaller,
+		Lists:            options.MaxLists,
+		StallTimeout:     options.StallTimeout,
+	}})
 	return h, nil
 }
 
-// Bind makes the server, with the host's limits and auditing, and gives it
-// --secure-port. The host must then be Run.
-func (h *Host) Bind(ctx context.Context, options routes.Options) (*routes.Server, error) {
-	options.Audit, options.Limits = h.recording, routes.Limits{
-		WatchesPerCaller: h.options.MaxWatchesPerCaller,
-		ListsPerCaller:   h.options.MaxListsPerCaller,
-		Lists:            h.options.MaxLists,
-		StallTimeout:     h.options.StallTimeout,
-	}
-	h.server = routes.New(options)
-	_, err := h.AddPort(ctx, h.options.SecurePort, "--secure-port", h.server)
-	return h.server, err
+// Server returns what the requests on all the host's ports have in common.
+func (h *Host) Server() *routes.Server { return h.server }
+
+// Bind serves a chain on --secure-port. The host must then be Run.
+func (h *Host) Bind(ctx context.Context, chain routes.Handler) error {
+	_, err := h.AddPort(ctx, h.options.SecurePort, "--secure-port", chain)
+	return err
 }
 
 // AddPort binds a further port, and returns its URL. If it cannot, it lets go of them all.
-func (h *Host) AddPort(ctx context.Context, number int, flag string, handler http.Handler) (string, error) {
+func (h *Host) AddPort(ctx context.Context, number int, flag string, chain routes.Handler) (string, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(h.options.BindAddress, strconv.Itoa(number)))
 	if err != nil {
 		h.closePorts()
 		return "", fmt.Errorf("%w; choose another --bind-address or %s", err, flag)
 	}
-	h.ports = append(h.ports, port{listener, handler})
+	h.ports = append(h.ports, port{listener, h.server.HTTP(chain)})
 	return urlOf(listener), nil
 }
 

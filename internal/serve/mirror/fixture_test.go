@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // testSchema has one field, which is indexed.
 var testSchema = selector.Custom(true, []string{".spec.nodeName"})
 
-// never is a horizon that holds nothing back.
+// never is a time so late that reading until then holds nothing back.
 var never = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 func newObject(namespace, name string, rv uint64, node string, objectLabels ...selector.Term) *wire.Object {

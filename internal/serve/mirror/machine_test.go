@@ -235,11 +235,11 @@ func (m *machine) Read(t *rapid.T) {
 		if rapid.IntRange(0, 3).Draw(t, "stall") == 3 {
 			continue
 		}
-		horizon := never
+		until := never
 		if rapid.Bool().Draw(t, "lapsed") {
-			horizon = drawPast(t)
+			until = drawPast(t)
 		}
-		m.read(t, r, rapid.SampledFrom([]int{100, 2, 1, 0}).Draw(t, "room"), horizon, nil)
+		m.read(t, r, rapid.SampledFrom([]int{100, 2, 1, 0}).Draw(t, "room"), until, nil)
 	}
 }
 
@@ -248,10 +248,10 @@ func drawPast(t *rapid.T) time.Time {
 }
 
 // read reads once, and wants the error closed after the last event.
-func (m *machine) read(t *rapid.T, r *reader, room int, horizon time.Time, closed error) {
+func (m *machine) read(t *rapid.T, r *reader, room int, until time.Time, closed error) {
 	outstanding := m.model.eventsAfter(r.selector, r.readTo)
 	floor, _ := m.model.floor()
-	got, more, err := r.Read(make([]Event, 1, 1+room), horizon)
+	got, more, err := r.Read(make([]Event, 1, 1+room), until)
 	got = got[1:]
 
 	// It must expire if it has lost an event. It may if it has never been read, and
@@ -267,7 +267,7 @@ func (m *machine) read(t *rapid.T, r *reader, room int, horizon time.Time, close
 
 	var want []Event
 	for _, e := range outstanding {
-		if len(want) == room || e.at.After(horizon) {
+		if len(want) == room || e.at.After(until) {
 			break
 		}
 		want, r.readTo = append(want, e.Event), e.RV

@@ -56,11 +56,11 @@ func (m *Mirror) Subscribe(s *selector.Selector, rv uint64, wake func()) (*Subsc
 }
 
 // Read appends the next events to dst, until it is full or an event reached the
-// mirror after horizon. It reports whether it stopped before an event.
+// mirror after the time until. It reports whether it stopped before an event.
 //
 // It fails with reason Expired if the subscription fell off the journal, and,
 // after the last event of a closed mirror, with the reason given to Close.
-func (s *Subscription) Read(dst []Event, horizon time.Time) (events []Event, more bool, err error) {
+func (s *Subscription) Read(dst []Event, until time.Time) (events []Event, more bool, err error) {
 	m := s.mirror
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -74,7 +74,7 @@ func (s *Subscription) Read(dst []Event, horizon time.Time) (events []Event, mor
 			if event.Type == "" {
 				continue
 			}
-			if len(dst) == cap(dst) || c.at.After(horizon) {
+			if len(dst) == cap(dst) || c.at.After(until) {
 				s.cursor = c.rv - 1
 				return dst, true, nil
 			}

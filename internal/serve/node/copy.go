@@ -2,8 +2,8 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/view"
@@ -27,59 +28,124 @@ const (
 	minPause, maxPause = 200 * time.Millisecond, 20 * time.Second
 )
 
-var errCutShort = errors.New("the watch ended before its initial state did")
-
 // A localCopy is the node's objects of one resource in one encoding. Only run writes it.
 type localCopy struct {
 	resource  *catalog.Resource
 	selection upstream.Selection
-	// referenced marks a resource that the graph decides. Its objects are in share.
+	// referenced marks a resource of which the node sees what its pods refer to.
 	referenced bool
-	share      *view.Share
 
 	state atomic.Pointer[copyState]
-	// current is set while a watch keeps the copy up to date.
-	current atomic.Bool
+	// following is set while a watch keeps the copy up to date.
+	following atomic.Bool
 }
 
 // A copyState never changes.
 type copyState struct {
-	holding *view.Holding // nil if there is nothing to serve
-	lack    error         // why not
-	refused bool          // lack is the upstream's decision, rather than its absence
+	feed.Contents               // with no Mirror if there is nothing to serve
+	members       *view.Members // of a referenced resource; Mirror is theirs
+	rv            uint64        // the resourceVersion of members
+
+	lack    error // why there is nothing to serve
+	refused bool  // lack is the upstream's decision, rather than its absence
 }
 
 // run keeps the copy current until ctx ends.
-//
-// Only a watch that ended cleanly is resumed. After any fault the upstream may have
-// been restored from a backup, and a resumed watch would wait silently for the past.
 func (c *localCopy) run(ctx context.Context, client *upstream.Client) {
-	logger := klog.FromContext(ctx).WithValues("resource", c.resource.String(), "encoding", c.selection.Encoding.MediaType())
-	var rv uint64
-	for succeeded := time.Now(); ctx.Err() == nil; pause(ctx, succeeded) {
-		err := c.follow(ctx, client, rv)
-		if rv = 0; c.current.Swap(false) {
-			succeeded = time.Now()
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", c.resource.String(), "encoding", c.selection.Format.Encoding.MediaType()))
+	feed.Follow(ctx, client, c.selection, &copyWriter{localCopy: c, ctx: ctx, client: client, succeeded: time.Now()})
+}
+
+// publish ends the watches of a mirror that the new state does not have.
+func (c *localCopy) publish(next *copyState) {
+	if old := c.state.Swap(next).Mirror; old != nil && old != next.Mirror {
+		old.Close(apierrors.NewResourceExpired(fmt.Sprintf("kubefan node has lost its place in %s; list again", c.resource.GroupResource())))
+	}
+}
+
+// A copyWriter is the feed.Follower that writes a copy.
+type copyWriter struct {
+	*localCopy
+	ctx       context.Context
+	client    *upstream.Client
+	initial   []*wire.Object // collected so far
+	succeeded time.Time      // when the copy was last up to date
+}
+
+func (w *copyWriter) Opened(http.Header) {}
+
+func (w *copyWriter) Collect(o *wire.Object) { w.initial = append(w.initial, o) }
+
+// Replace gives the watchers of a referenced resource the difference. Those of Pods and the
+// Node were promised every change, so they are told to list again.
+func (w *copyWriter) Replace(bookmark *wire.Object) error {
+	next := &copyState{Contents: feed.Contents{BookmarkTemplate: bookmark.Raw}}
+	if w.referenced {
+		if next.members = w.state.Load().members; next.members == nil {
+			next.members = view.NewMembers(w.resource.Schema)
 		}
-		held := c.state.Load()
-		switch {
-		case ctx.Err() != nil:
-		case err == nil && !c.referenced:
-			rv = held.holding.Mirror.RV()
-		case isRefusal(client, err):
-			if !held.refused {
-				logger.Info("Warning: not serving a resource", "reason", err)
-			}
-			// What can no longer be kept current would be served stale for ever.
-			c.share = nil
-			c.publish(&copyState{lack: err, refused: true})
-		case err != nil:
-			logger.V(1).Info("Lost the upstream watch", "err", err)
-			if held.holding == nil && !held.refused {
-				c.publish(&copyState{lack: err})
-			}
+		if err := next.members.Replace(w.initial); err != nil {
+			return err
+		}
+		next.Mirror, next.rv = next.members.Mirror, bookmark.RV
+	} else {
+		next.Mirror = mirror.New(w.resource.Schema, bookmark.RV, w.initial)
+	}
+	w.initial = nil
+	next.Mirror.Trim(journalSize)
+	w.publish(next)
+	w.following.Store(true)
+	return nil
+}
+
+func (w *copyWriter) Apply(t watch.EventType, o *wire.Object) error {
+	state := *w.state.Load()
+	switch {
+	case t == watch.Bookmark:
+		if !w.referenced {
+			state.Mirror.Advance(o.RV)
+		}
+		return nil
+	case !w.referenced:
+		return state.Mirror.Apply(t, o)
+	}
+	state.rv = max(state.rv, o.RV)
+	w.publish(&state)
+	if t == watch.Deleted {
+		return state.members.Remove(o.Key)
+	}
+	return state.members.Put(o)
+}
+
+// Ended resumes only a watch that ended cleanly. After any fault the upstream may have been
+// restored from a backup, and a resumed watch would wait silently for the past.
+func (w *copyWriter) Ended(err error) (rv uint64, again bool) {
+	w.initial = nil
+	wasFollowing := w.following.Swap(false)
+	if wasFollowing {
+		w.succeeded = time.Now()
+	}
+	switch held, logger := w.state.Load(), klog.FromContext(w.ctx); {
+	case w.ctx.Err() != nil:
+	case wasFollowing && feed.EndedCleanly(err):
+		if !w.referenced {
+			rv = held.Mirror.RV()
+		}
+	case isRefusal(w.client, err):
+		if !held.refused {
+			logger.Info("Warning: not serving a resource", "reason", err)
+		}
+		// What can no longer be kept current would be served stale for ever.
+		w.publish(&copyState{lack: err, refused: true})
+	default:
+		logger.V(1).Info("Lost the upstream watch", "err", err)
+		if held.Mirror == nil && !held.refused {
+			w.publish(&copyState{lack: err})
 		}
 	}
+	pause(w.ctx, w.succeeded)
+	w.following.Store(rv != 0)
+	return rv, w.ctx.Err() == nil
 }
 
 func pause(ctx context.Context, succeeded time.Time) {
@@ -92,75 +158,4 @@ func pause(ctx context.Context, succeeded time.Time) {
 // isRefusal leaves out a server that is starting, which refuses everything.
 func isRefusal(client *upstream.Client, err error) bool {
 	return apierrors.HasStatusCause(err, view.CauseNotMirrored) || (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) && client.Ready()
-}
-
-// follow applies one watch, which starts after rv or, if that is zero, with a new state.
-func (c *localCopy) follow(ctx context.Context, client *upstream.Client, rv uint64) error {
-	var initial []*wire.Object
-	c.current.Store(rv != 0)
-	err := client.Follow(ctx, c.selection, rv, func(e wire.Event, o *wire.Object) error {
-		switch {
-		case c.current.Load():
-			return c.apply(e.Type, o)
-		case e.EndsInitialEvents():
-			err := c.replace(initial, o)
-			initial = nil
-			c.current.Store(err == nil)
-			return err
-		case e.Type == watch.Added:
-			initial = append(initial, o)
-		}
-		return nil
-	})
-	if err == nil && !c.current.Load() {
-		return errCutShort
-	}
-	return err
-}
-
-// replace takes up a new state. The watchers of a share get the difference. Those of
-// a mirror were promised every change, so they are told to list again.
-func (c *localCopy) replace(objects []*wire.Object, bookmark *wire.Object) error {
-	holding := &view.Holding{BookmarkTemplate: bookmark.Raw}
-	if c.referenced {
-		if c.share == nil {
-			c.share = view.NewShare(c.resource.Schema)
-		}
-		if err := c.share.Replace(objects); err != nil {
-			return err
-		}
-		holding.Mirror, holding.ShareRV = c.share.Mirror, bookmark.RV
-	} else {
-		holding.Mirror = mirror.New(c.resource.Schema, bookmark.RV, objects)
-	}
-	holding.Mirror.Trim(journalSize)
-	c.publish(&copyState{holding: holding})
-	return nil
-}
-
-func (c *localCopy) apply(t watch.EventType, o *wire.Object) error {
-	holding := *c.state.Load().holding
-	switch {
-	case t == watch.Bookmark:
-		if !c.referenced {
-			holding.Mirror.Advance(o.RV)
-		}
-		return nil
-	case !c.referenced:
-		return holding.Mirror.Apply(t, o)
-	}
-	holding.ShareRV = max(holding.ShareRV, o.RV)
-	c.publish(&copyState{holding: &holding})
-	if t == watch.Deleted {
-		return c.share.Remove(o.Key)
-	}
-	return c.share.Put(o)
-}
-
-// publish ends the watches of a mirror that the new state does not have.
-func (c *localCopy) publish(next *copyState) {
-	old := c.state.Swap(next).holding
-	if old != nil && (next.holding == nil || next.holding.Mirror != old.Mirror) {
-		old.Mirror.Close(apierrors.NewResourceExpired(fmt.Sprintf("kubefan node has lost its place in %s; list again", c.resource.GroupResource())))
-	}
 }

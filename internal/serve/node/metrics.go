@@ -4,8 +4,8 @@ import "github.com/kubefan/kubefan/internal/serve/host"
 
 func (n *Node) collect(s host.Scrape) {
 	var stale float64
-	for _, c := range n.memory {
-		if c.state.Load().holding != nil && !c.current.Load() {
+	for _, c := range n.copies {
+		if c.state.Load().Mirror != nil && !c.following.Load() {
 			stale++
 		}
 	}

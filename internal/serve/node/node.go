@@ -1,7 +1,7 @@
 // Package node is kubefan node: a read-only Kubernetes API that holds one node's objects.
 //
-// It is the gateway's server and reads, in the view of that node, over a memory of its
-// own. A read gets what that memory has heard, with no proof of freshness, and so is
+// It is the gateway's routes and reads, in the view of that node, over copies of its
+// own. A read gets what those copies have heard, with no proof of freshness, and so is
 // answered while the upstream is away. Before the first sync it gets 503.
 package node
 
@@ -9,24 +9,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/bulk"
+	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/kube/status"
 	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/host"
-	"github.com/kubefan/kubefan/internal/serve/kubelet"
-	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/view"
 )
 
 // Options configure a Node. Name and Upstream must be set.
@@ -43,24 +41,25 @@ type Options struct {
 type Node struct {
 	options Options
 	host    *host.Host
-	server  *routes.Server
 	client  *upstream.Client
-	kubelet *kubelet.Client // nil without KubeletURL
+	kubelet *kubeletClient // nil without KubeletURL
 
 	waitingFor atomic.Pointer[string] // until started is closed
 	started    chan struct{}
 
 	// These are set before started is closed.
-	reads     reads.Service
-	memory    memory
+	access    *access.Controller
+	catalog   *catalog.Catalog
+	copies    copies
 	documents *documents
+	api       routes.Handler
 }
 
 // New checks the options and binds the port. It asks nothing of the upstream, which may
 // be away when a node boots. The node must then be Run.
 func New(ctx context.Context, options Options) (n *Node, err error) {
 	switch problems := validation.IsDNS1123Subdomain(options.Name); {
-	case options.Name == "" || options.Name == reads.Self:
+	case options.Name == "" || options.Name == view.Self:
 		return nil, errors.New("--node-name must give the name of the Node")
 	case len(problems) > 0:
 		return nil, fmt.Errorf("--node-name %q is not the name of a node: %s", options.Name, problems[0])
@@ -73,7 +72,7 @@ func New(ctx context.Context, options Options) (n *Node, err error) {
 	n = &Node{options: options, started: make(chan struct{})}
 	n.waitingFor.Store(new("waiting for the upstream"))
 	if options.KubeletURL != "" {
-		if n.kubelet, err = kubelet.New(options.KubeletURL, options.KubeletCAFile); err != nil {
+		if n.kubelet, err = newKubeletClient(options.KubeletURL, options.KubeletCAFile); err != nil {
 			return nil, err
 		}
 	}
@@ -83,18 +82,7 @@ func New(ctx context.Context, options Options) (n *Node, err error) {
 	if n.client, err = upstream.NewClient(options.Upstream); err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
-	n.server, err = n.host.Bind(ctx, routes.Options{
-		Reads:   &n.reads,
-		Started: n.started,
-		Own:     map[string]http.Handler{"/metrics": n.host.Metrics(promhttp.HandlerOpts{DisableCompression: true}, n.collect)},
-		Node: &routes.NodeAPI{
-			Name:        options.Name,
-			Unreadiness: n.unreadiness,
-			Document:    func(path string) http.Handler { return n.documents.handler(path) },
-			Kubelet:     n.kubelet,
-		},
-	})
-	if err != nil {
+	if err := n.host.Bind(ctx, routes.Chain(n.serveOnceStarted, n.host.Server().Health(n.unreadiness))); err != nil {
 		n.client.Close()
 		return nil, err
 	}
@@ -105,7 +93,7 @@ func New(ctx context.Context, options Options) (n *Node, err error) {
 func (n *Node) Run(ctx context.Context) error {
 	defer n.client.Close()
 	if n.kubelet != nil {
-		defer n.kubelet.Close()
+		defer n.kubelet.close()
 	}
 	return n.host.Run(ctx, func(ctx context.Context, running *sync.WaitGroup) {
 		running.Go(func() {
@@ -134,7 +122,7 @@ func (n *Node) start(ctx context.Context, running *sync.WaitGroup) error {
 	if err != nil {
 		return err
 	}
-	if n.reads.Access, err = n.newAccess(asking, cluster); err != nil {
+	if n.access, err = n.newAccess(asking, cluster); err != nil {
 		return err
 	}
 
@@ -147,17 +135,20 @@ func (n *Node) start(ctx context.Context, running *sync.WaitGroup) error {
 		return err
 	}
 	resources, held := newCatalog(gateway, n.options.Resources)
-	n.memory = newMemory(n.options.Name, held, gateway)
-	n.reads.Catalog, n.reads.Views = resources, n.memory
-	n.documents = &documents{version: info, memory: n.memory, kubelet: n.kubelet != nil}
+	n.catalog, n.copies = resources, newCopies(n.options.Name, held, gateway)
+	if n.api, err = n.newAPI(); err != nil {
+		data.Close()
+		return err
+	}
+	n.documents = &documents{version: info, copies: n.copies, kubelet: n.kubelet != nil}
 	if !gateway {
 		klog.FromContext(ctx).Info("The upstream is not a kubefan gateway, so only Pods and the Node are served")
 	}
 
-	running.Go(func() { n.reads.Access.Run(ctx, func() { close(n.started) }) })
+	running.Go(func() { n.access.Run(ctx, func() { close(n.started) }) })
 	running.Go(func() {
 		defer data.Close()
-		n.memory.run(ctx, data)
+		n.copies.run(ctx, data)
 	})
 	return nil
 }
@@ -183,7 +174,7 @@ func (n *Node) newAccess(ctx context.Context, cluster *version.Version) (*access
 func (n *Node) unreadiness() string {
 	select {
 	case <-n.started:
-		return n.memory.unreadiness()
+		return n.copies.unreadiness()
 	default:
 		return *n.waitingFor.Load()
 	}

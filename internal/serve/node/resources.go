@@ -2,18 +2,14 @@ package node
 
 import (
 	"fmt"
-	"net/http"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/version"
-	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/api/node/v1alpha1"
 	"github.com/kubefan/kubefan/internal/kube/catalog"
@@ -46,7 +42,7 @@ func readOnly[Object, List any](version schema.GroupVersion, name string, namesp
 var (
 	core = corev1.SchemeGroupVersion
 
-	narrowed = []resource{
+	inView = []resource{
 		readOnly[corev1.Pod, corev1.PodList](core, "pods", namespaced, "po"),
 		readOnly[corev1.Node, corev1.NodeList](core, "nodes", clusterScoped, "no"),
 		readOnly[corev1.Secret, corev1.SecretList](core, "secrets", namespaced),
@@ -79,7 +75,7 @@ var (
 
 func checkResources(names []string) error {
 	var known []string
-	for _, r := range narrowed {
+	for _, r := range inView {
 		known = append(known, r.Name)
 	}
 	for _, name := range names {
@@ -94,7 +90,7 @@ func checkResources(names []string) error {
 // If only names any, the referenced resources that it does not name are left out.
 func newCatalog(gateway bool, only []string) (*catalog.Catalog, []*catalog.Resource) {
 	lists := map[schema.GroupVersion][]metav1.APIResource{}
-	for _, r := range narrowed {
+	for _, r := range inView {
 		wanted := len(only) == 0 || slices.Contains(only, r.Name)
 		if _, referenced := view.Referenced[r.name().GroupResource()]; gateway && wanted || !referenced {
 			lists[r.version] = append(lists[r.version], r.APIResource)
@@ -102,55 +98,10 @@ func newCatalog(gateway bool, only []string) (*catalog.Catalog, []*catalog.Resou
 	}
 	fixed := catalog.Fixed(lists)
 	var held []*catalog.Resource
-	for _, r := range narrowed {
+	for _, r := range inView {
 		if found := fixed.Lookup(r.name()); found != nil {
 			held = append(held, found)
 		}
 	}
 	return fixed, held
-}
-
-// documents describe what is served at the moment. They are made when first asked for.
-type documents struct {
-	version version.Info
-	memory  memory
-	kubelet bool
-
-	mu        sync.Mutex // guards the fields below
-	described []resource
-	docs      *apidocs.Docs
-}
-
-func (d *documents) handler(path string) http.Handler {
-	if strings.TrimSuffix(path, "/") == "/version" {
-		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			responsewriters.WriteRawJSON(http.StatusOK, d.version, w)
-		})
-	}
-	served := slices.DeleteFunc(slices.Clone(narrowed), func(r resource) bool { return !d.memory.serves(r.name()) })
-	if d.kubelet {
-		served = append(served, fromKubelet...)
-	}
-
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.docs == nil || !slices.EqualFunc(served, d.described, func(a, b resource) bool { return a.Name == b.Name }) {
-		d.described, d.docs = served, apidocs.New(describe(served))
-	}
-	return d.docs.Handler(path)
-}
-
-func describe(resources []resource) apidocs.API {
-	api := apidocs.API{
-		Title: "kubefan node", Types: ownTypes, Groups: []apidocs.Group{{GroupVersion: core}},
-		OtherPaths: []string{"/livez", "/metrics", "/readyz", "/version"},
-	}
-	for _, r := range resources {
-		i := slices.IndexFunc(api.Groups, func(g apidocs.Group) bool { return g.GroupVersion == r.version })
-		if i < 0 {
-			i, api.Groups = len(api.Groups), append(api.Groups, apidocs.Group{GroupVersion: r.version})
-		}
-		api.Groups[i].Resources = append(api.Groups[i].Resources, r.Resource)
-	}
-	return api
 }

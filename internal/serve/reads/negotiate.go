@@ -35,10 +35,9 @@ var errNotAcceptable = negotiation.NewNotAcceptableError([]string{runtime.Conten
 
 // negotiate sets the format that kube-apiserver would choose for a request. It fails
 // if that is not one that can be made from stored bytes.
-func (q *query) negotiate(r *Request, field fields.Selector) error {
-	narrowed := r.IsNarrowed()
-	// A narrowed read cannot be forwarded, so the caller's next choice must do.
-	offer := offer{wholeProtobuf: true, metadataProtobuf: true, otherEncodings: !narrowed}
+func (q *query) negotiate(r *Request, field fields.Selector, onlyHere bool) error {
+	// If the read cannot be forwarded, the caller's next choice of encoding must do.
+	offer := offer{wholeProtobuf: true, metadataProtobuf: true, otherEncodings: !onlyHere}
 	if q.resource.Origin == catalog.Custom {
 		// The protobuf mirror of a custom resource holds only metadata. To select
 		// by another field, take JSON if the caller accepts it.
@@ -50,7 +49,7 @@ func (q *query) negotiate(r *Request, field fields.Selector) error {
 	chosen, info, err := negotiation.NegotiateOutputMediaType(r.Request, mediaTypes, offer)
 	switch {
 	// The routes of built-in resources refuse the wildcard before they negotiate.
-	case err != nil || !narrowed && strings.Contains(r.Header.Get("Accept"), "application/*"):
+	case err != nil || !onlyHere && strings.Contains(r.Header.Get("Accept"), "application/*"):
 		return errNotAcceptable
 	case info.MediaType == runtime.ContentTypeJSON:
 		q.format = wire.Format{Encoding: wire.JSON, Pretty: info.Serializer == info.PrettySerializer}
@@ -66,12 +65,12 @@ func (q *query) negotiate(r *Request, field fields.Selector) error {
 	}
 	switch as := chosen.Convert; {
 	case as == nil:
-	case as.Kind == tableKind && narrowed:
+	case as.Kind == tableKind && onlyHere:
 		include := metav1.IncludeObjectPolicy(r.URL.Query().Get("includeObject"))
 		if problems := validation.ValidateTableOptions(&metav1.TableOptions{IncludeObject: include}); len(problems) > 0 {
 			return apierrors.NewBadRequest(problems[0].Error())
 		}
-		q.table = &view.TableFormat{Version: as.Version, Include: include, Pods: q.resource.GroupResource() == view.Pods}
+		q.table = &view.TableFormat{Version: as.Version, Include: include, Resource: q.resource.GroupResource()}
 	case as.Kind == metadataKind && !annotatedByConversion[q.resource.GroupVersionResource]:
 		q.format.Metadata = as.Version
 	default:

@@ -22,25 +22,9 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/view"
 	"github.com/kubefan/kubefan/internal/serve/wire"
-)
-
-const (
-	verbGet   = "get"
-	verbList  = "list"
-	verbWatch = "watch"
-)
-
-// A freshness says which state a read is of, or which state a watch starts from.
-type freshness int
-
-const (
-	current      freshness = iota // one that reflects every finished write
-	anyState                      // whatever the mirror holds
-	notOlderThan                  // the one at rv, or a later one
-	exact                         // the one at rv
 )
 
 // A query is a valid read that a mirror can answer exactly.
@@ -48,11 +32,9 @@ type query struct {
 	resource  *catalog.Resource
 	verb      string
 	format    wire.Format
-	table     *view.TableFormat // set if a narrowed read asks for Tables
+	table     *view.TableFormat // set if the answer is Tables that are built here
 	selector  *selector.Selector
-	selectors string // of a narrowed read, as the caller spelled them
-	freshness freshness
-	rv        uint64
+	freshness feed.Freshness
 
 	// Of a list.
 	limit int64
@@ -74,11 +56,19 @@ const maxSelectorCost = 1100
 
 var errNoRoute = apierrors.NewGenericServerResponse(http.StatusNotFound, "", schema.GroupResource{}, "", "", 0, false)
 
+// parseOptions are what a view adds to a request.
+type parseOptions struct {
+	// field, unless it is nil, is required beside the request's own selectors.
+	field fields.Selector
+	// onlyHere says that the request cannot be forwarded.
+	onlyHere bool
+}
+
 // parse fails, with a status, on a request that is invalid or that no mirror can answer.
-func parse(resources *catalog.Catalog, r *Request) (*query, error) {
+func parse(resources *catalog.Catalog, r *Request, with parseOptions) (*query, error) {
 	info := r.Info
 	resource := resources.Lookup(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
-	if resource == nil || !upstream.Mirrorable(resource) {
+	if resource == nil || !feed.Mirrorable(resource) {
 		return nil, errNoRoute
 	}
 	if r.Method != http.MethodGet || info.Verb != verbGet && info.Verb != verbList && info.Verb != verbWatch {
@@ -93,11 +83,11 @@ func parse(resources *catalog.Catalog, r *Request) (*query, error) {
 		return nil, err
 	}
 
-	q := &query{resource: resource, verb: info.Verb}
-	if err := q.setSelector(r, namespace, name, options); err != nil {
+	q := &query{resource: resource, verb: info.Verb, freshness: feed.Freshness{Arrived: r.Arrived}}
+	if err := q.setSelector(namespace, name, options, with.field); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	if err := q.negotiate(r, options.FieldSelector); err != nil {
+	if err := q.negotiate(r, options.FieldSelector, with.onlyHere); err != nil {
 		return nil, err
 	}
 	if err = q.setFreshness(options); err == nil && q.verb == verbList {
@@ -111,7 +101,7 @@ func parse(resources *catalog.Catalog, r *Request) (*query, error) {
 	return q, nil
 }
 
-func (q *query) setSelector(r *Request, namespace, name string, options *internalversion.ListOptions) (err error) {
+func (q *query) setSelector(namespace, name string, options *internalversion.ListOptions, added fields.Selector) (err error) {
 	field := options.FieldSelector
 	if name != "" {
 		if field != nil && !field.Empty() {
@@ -119,9 +109,10 @@ func (q *query) setSelector(r *Request, namespace, name string, options *interna
 		}
 		field = fields.OneTermEqualSelector("metadata.name", name)
 	}
-	if r.IsNarrowed() {
-		q.selectors = fmt.Sprintf("%q", []string{name, r.URL.Query().Get("labelSelector"), r.URL.Query().Get("fieldSelector")})
-		field = narrow(field, q.resource.GroupResource(), r.Node)
+	if field == nil {
+		field = added
+	} else if added != nil {
+		field = fields.AndSelectors(field, added)
 	}
 	q.keyRoot = keyBase
 	if namespace != "" {
@@ -189,15 +180,15 @@ func decodeOptions(rawQuery, verb string) (*internalversion.ListOptions, error) 
 func (q *query) setFreshness(options *internalversion.ListOptions) error {
 	switch options.ResourceVersion {
 	case "":
-		q.freshness = current
+		q.freshness.Match = feed.Current
 	case "0":
-		q.freshness = anyState
+		q.freshness.Match = feed.Any
 	default:
 		var err error
-		if q.rv, err = strconv.ParseUint(options.ResourceVersion, 10, 63); err != nil || q.rv == 0 {
+		if q.freshness.RV, err = strconv.ParseUint(options.ResourceVersion, 10, 63); err != nil || q.freshness.RV == 0 {
 			return fmt.Errorf("invalid resource version %.40q", options.ResourceVersion)
 		}
-		q.freshness = notOlderThan
+		q.freshness.Match = feed.NotOlderThan
 	}
 	return nil
 }
@@ -209,14 +200,14 @@ func (q *query) setPage(options *internalversion.ListOptions) error {
 	if options.Continue != "" {
 		key, rv, err := storage.DecodeContinue(options.Continue, q.keyRoot+"/")
 		// A token with no revision asks for an inconsistent continuation.
-		if err != nil || rv < 0 || q.freshness == notOlderThan || q.selector.Name() != "" {
+		if err != nil || rv < 0 || q.freshness.Match == feed.NotOlderThan || q.selector.Name() != "" {
 			return errContinue
 		}
 		// At "0" it depends on the upstream's cache whether the limit holds.
-		if q.freshness == anyState && q.limit > 0 {
+		if q.freshness.Match == feed.Any && q.limit > 0 {
 			return errContinue
 		}
-		q.freshness, q.rv, q.from = exact, uint64(rv), key[len(keyBase+"/"):]
+		q.freshness.Match, q.freshness.RV, q.from = feed.Exact, uint64(rv), key[len(keyBase+"/"):]
 		// If a selector names the namespace, kube-apiserver's first token leaves it out.
 		if q.resource.Namespaced && !strings.Contains(q.from, "/") {
 			q.from = wire.Key(q.selector.Namespace(), q.from)
@@ -226,10 +217,10 @@ func (q *query) setPage(options *internalversion.ListOptions) error {
 
 	match := options.ResourceVersionMatch
 	switch {
-	case q.freshness == anyState:
+	case q.freshness.Match == feed.Any:
 		q.limit = 0
-	case q.freshness == notOlderThan && (match == metav1.ResourceVersionMatchExact || match == "" && q.limit > 0):
-		q.freshness = exact
+	case q.freshness.Match == feed.NotOlderThan && (match == metav1.ResourceVersionMatchExact || match == "" && q.limit > 0):
+		q.freshness.Match = feed.Exact
 	}
 	return nil
 }
@@ -243,10 +234,10 @@ func (q *query) setWatch(options *internalversion.ListOptions) error {
 		q.initialState = *options.SendInitialEvents
 		q.endMarker = q.initialState && q.bookmarks
 	} else { // from an RV, or on the legacy route, which sets no defaults
-		q.initialState = q.freshness != notOlderThan
+		q.initialState = q.freshness.Match != feed.NotOlderThan
 	}
-	if q.freshness == notOlderThan && !q.initialState {
-		q.freshness = exact
+	if q.freshness.Match == feed.NotOlderThan && !q.initialState {
+		q.freshness.Match = feed.Exact
 	}
 	if seconds := options.TimeoutSeconds; seconds != nil {
 		if *seconds < 0 || *seconds > 1<<32 {

@@ -4,49 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
-
-// forwardWatch has the upstream serve a watch, and passes its events on for as
-// long as the caller has a lease.
-func (s *Service) forwardWatch(r *Request) *Answer {
-	resp, err := s.send(r, r.URL, eventHeader(r.Header))
-	if err != nil {
-		return &Answer{Forwarded: true, Failure: err}
-	}
-	if resp.StatusCode != http.StatusOK {
-		return forwarded(resp)
-	}
-	framing, err := wire.FramingOf(resp.Header.Get("Content-Type"))
-	if err != nil {
-		_ = resp.Body.Close()
-		return &Answer{Forwarded: true, Failure: apierrors.NewInternalError(err)}
-	}
-	lease, err := s.Authorize(r)
-	if err != nil {
-		_ = resp.Body.Close()
-		return &Answer{Forwarded: true, Failure: err}
-	}
-
-	// Bookmarks and the timeout are the upstream's.
-	w := &Watch{Framing: framing, lease: lease, wake: r.Wake, expiry: r.Caller.Expires}
-	w.source = startRelay(resp.Body, framing, r.Wake, relayOptions{})
-	w.schedule(time.Now())
-	return &Answer{Forwarded: true, Warnings: resp.Header.Values("Warning"), Watch: w}
-}
-
-// eventHeader returns the headers of a watch whose events will be read here.
-func eventHeader(header http.Header) http.Header {
-	header = endToEnd(header)
-	header.Del("Accept-Encoding")
-	return header
-}
 
 // errBroken counts as a clean end, since client-go relists on an ERROR event.
 var errBroken = fmt.Errorf("the upstream's watch broke off: %w", io.EOF)
@@ -61,18 +24,18 @@ type relayOptions struct {
 	// whose end the client is not told of.
 	unmarkedState bool
 	// handOver, if set, sees each event after it has been passed on, and may return
-	// the source of all that follow.
-	handOver func(wire.Event) (source, error)
+	// the stream of all that follow.
+	handOver func(wire.Event) (eventStream, error)
 }
 
-// A relay is the source of a watch that is on the upstream, for good or until a
+// A relay is the eventStream of a watch that is on the upstream, for good or until a
 // mirror can take over.
 type relay struct {
 	relayOptions
 	queue chan relayed
 	head  *relayed // taken from the queue, and held back
 	stop  func()
-	next  source
+	next  eventStream
 }
 
 type relayed struct {
@@ -103,7 +66,7 @@ func startRelay(stream io.ReadCloser, framing wire.Framing, wake func(), options
 	}}
 }
 
-func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, error) {
+func (r *relay) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, error) {
 	for r.next == nil {
 		if r.head == nil {
 			select {
@@ -121,7 +84,7 @@ func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, e
 			return dst, false, errBroken
 		}
 		isObject := e.Type != watch.Bookmark && e.Type != watch.Error
-		if len(dst) == cap(dst) || isObject && e.at.After(horizon) {
+		if len(dst) == cap(dst) || isObject && e.at.After(until) {
 			return dst, true, nil
 		}
 		r.head = nil
@@ -145,7 +108,7 @@ func (r *relay) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, e
 			*r = relay{next: next}
 		}
 	}
-	return r.next.read(dst, horizon)
+	return r.next.read(dst, until)
 }
 
 func (r *relay) bookmark(repeat bool) (wire.Event, bool) {

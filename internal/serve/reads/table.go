@@ -17,7 +17,7 @@ func tabulate(f view.TableFormat, answer *Answer) (err error) {
 	var table []byte
 	switch {
 	case answer.Watch != nil:
-		answer.Watch.source = tabulated{answer.Watch.source, f}
+		answer.Watch.events = tabulated{answer.Watch.events, f}
 		return nil
 	case answer.List != nil:
 		objects := make([][]byte, len(answer.List.Items))
@@ -40,14 +40,14 @@ func tableOfOne(f view.TableFormat, raw []byte) ([]byte, error) {
 	return f.Encode(metav1.ListMeta{ResourceVersion: strconv.FormatUint(o.RV, 10)}, raw)
 }
 
-// tabulated is the source of a watch whose events each hold a Table of one row.
+// tabulated is the eventStream of a watch whose events each hold a Table of one row.
 type tabulated struct {
-	source
+	eventStream
 	format view.TableFormat
 }
 
-func (t tabulated) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool, error) {
-	events, more, err := t.source.read(dst, horizon)
+func (t tabulated) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, error) {
+	events, more, err := t.eventStream.read(dst, until)
 	for i := len(dst); i < len(events); i++ {
 		table, err := tableOfOne(t.format, events[i].Object)
 		if err != nil {
@@ -59,7 +59,7 @@ func (t tabulated) read(dst []wire.Event, horizon time.Time) ([]wire.Event, bool
 }
 
 func (t tabulated) bookmark(repeat bool) (wire.Event, bool) {
-	bookmark, ok := t.source.bookmark(repeat)
+	bookmark, ok := t.eventStream.bookmark(repeat)
 	if !ok {
 		return bookmark, false
 	}

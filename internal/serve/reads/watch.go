@@ -20,12 +20,12 @@ const (
 	lastBookmarkLead = 2 * time.Second
 )
 
-// A source supplies the events of a watch.
-type source interface {
-	// read appends the next events to dst, until it is full or an object is newer
-	// than horizon. It reports whether it stopped before an event. At a clean end
+// An eventStream supplies the events of a watch.
+type eventStream interface {
+	// read appends the next events to dst, until it is full or an object arrived
+	// after the time until. It reports whether it stopped before an event. At a clean end
 	// it returns io.EOF.
-	read(dst []wire.Event, horizon time.Time) (events []wire.Event, more bool, err error)
+	read(dst []wire.Event, until time.Time) (events []wire.Event, more bool, err error)
 	// bookmark returns a bookmark for what has been read, if one can be given.
 	// Unless repeat is set, it must say more than the events have.
 	bookmark(repeat bool) (wire.Event, bool)
@@ -42,9 +42,8 @@ type Watch struct {
 	// InitialSize is roughly how many bytes the initial state of a streaming list has.
 	InitialSize int
 
-	source source
+	events eventStream
 	lease  *access.Lease
-	guard  *podGuard
 	wake   func()
 
 	// Each of these times is zero if it never comes. timer wakes at the earliest.
@@ -61,19 +60,16 @@ type Watch struct {
 // reports whether the watch is still open. If the watch failed, the last event says why.
 func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 	now := time.Now()
-	horizon, err := w.lease.Horizon()
-	if err == nil {
-		err = w.guard.check()
-	}
+	until, err := w.lease.ConfirmedUntil()
 	if err != nil {
 		return w.end(dst, err), false
 	}
 	expired := reached(w.expiry, now)
 	if expired {
-		horizon = time.Time{}
+		until = time.Time{}
 	}
 
-	events, more, err := w.source.read(dst, horizon)
+	events, more, err := w.events.read(dst, until)
 	switch {
 	case err != nil:
 		return w.end(events, err), false
@@ -81,7 +77,7 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 		return w.end(w.appendBookmark(events, true), io.EOF), false
 	case reached(w.deadline, now):
 		return w.end(events, io.EOF), false
-	case more && len(events) < cap(dst): // so it was the horizon that stopped it
+	case more && len(events) < cap(dst): // so it was the lease that stopped it
 		w.lease.Renew()
 	}
 
@@ -96,7 +92,7 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 
 func (w *Watch) end(events []wire.Event, err error) []wire.Event {
 	if errors.Is(err, io.EOF) {
-		if w.broken = errors.Is(err, errBroken); !w.source.midState() {
+		if w.broken = errors.Is(err, errBroken); !w.events.midState() {
 			return events
 		}
 		// It would resume from its last object, and never hear of the rest.
@@ -107,7 +103,7 @@ func (w *Watch) end(events []wire.Event, err error) []wire.Event {
 
 func (w *Watch) appendBookmark(events []wire.Event, repeat bool) []wire.Event {
 	if w.bookmarks {
-		if bookmark, ok := w.source.bookmark(repeat); ok {
+		if bookmark, ok := w.events.bookmark(repeat); ok {
 			return append(events, bookmark)
 		}
 	}
@@ -167,8 +163,7 @@ func (w *Watch) Stop() {
 	if w.timer != nil {
 		w.timer.Stop()
 	}
-	w.source.close()
-	w.guard.close()
+	w.events.close()
 	w.lease.Release()
 }
 
@@ -181,7 +176,7 @@ func earliest(a, b time.Time) time.Time {
 	return a
 }
 
-// A failure is the source of a watch that kube-apiserver fails with an event
+// A failure is the eventStream of a watch that kube-apiserver fails with an event
 // rather than with a status.
 type failure struct{ err error }
 

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
-	"github.com/kubefan/kubefan/internal/serve/view"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
@@ -34,14 +34,15 @@ func watchOfState(t *testing.T, size int, endMarker bool) (*Watch, []string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	holding := &view.Holding{Mirror: m, BookmarkTemplate: []byte(`{"metadata":{"resourceVersion":"1"}}`)}
-	src, err := origin{holding, selector.Everything, wire.Format{Encoding: wire.JSON}, func() {}}.subscribe(1)
+	contents := &feed.Contents{Mirror: m, BookmarkTemplate: []byte(`{"metadata":{"resourceVersion":"1"}}`)}
+	subscription, err := contents.SubscribeAfter(selector.Everything, 1, func() {})
 	if err != nil {
 		t.Fatal(err)
 	}
+	src := &mirrored{subscription: subscription, format: wire.Format{Encoding: wire.JSON}, sent: 1}
 	src.initial = &initialState{snapshot: snapshot, endMarker: endMarker}
 	src.initial.turnTo("")
-	return &Watch{Framing: wire.JSON, source: src}, names
+	return &Watch{Framing: wire.JSON, events: src}, names
 }
 
 func TestInitialStateIsWholeAcrossItsPages(t *testing.T) {
@@ -51,7 +52,7 @@ func TestInitialStateIsWholeAcrossItsPages(t *testing.T) {
 		var last wire.Event
 		for more := true; more; {
 			var events []wire.Event
-			events, more, _ = w.source.read(make([]wire.Event, 0, 16), time.Now())
+			events, more, _ = w.events.read(make([]wire.Event, 0, 16), time.Now())
 			for _, last = range events {
 				if o, err := wire.JSON.Parse(last.Object, selector.MetadataOnly); err == nil && last.Type == watch.Added {
 					got = append(got, o.Name)
@@ -70,7 +71,7 @@ func TestEndWithinAnUnmarkedStateIsGone(t *testing.T) {
 		endMarker, gone bool
 	}{{read: 2, gone: true}, {read: 2, endMarker: true}, {read: 3}} {
 		w, _ := watchOfState(t, 3, test.endMarker)
-		_, _, _ = w.source.read(make([]wire.Event, 0, test.read), time.Now())
+		_, _, _ = w.events.read(make([]wire.Event, 0, test.read), time.Now())
 
 		events := w.end(nil, io.EOF)
 

@@ -33,10 +33,11 @@ const (
 // maxOthersPerCaller bounds requests that are neither lists nor watches, such as followed logs.
 const maxOthersPerCaller = 2000
 
-var errBodyTooLarge = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("kubefan's limit on a request body is %d bytes", maxBodySize))
+// ErrBodyTooLarge is the answer to a request whose body has turned out to be over the limit.
+var ErrBodyTooLarge = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("kubefan's limit on a request body is %d bytes", maxBodySize))
 
-// checkSize refuses a selector that is over the limit before anything parses it.
-func checkSize(r *http.Request) error {
+// CheckSize refuses a selector that is over the limit before anything parses it.
+func CheckSize(r *http.Request) error {
 	if len(r.URL.RawQuery) <= maxSelectorSize {
 		return nil
 	}
@@ -49,21 +50,22 @@ func checkSize(r *http.Request) error {
 	return nil
 }
 
-// limitBody bounds a body in size and time, unless it only passes through to a pod, service or node.
-func (s *Server) limitBody(w http.ResponseWriter, r *reads.Request) error {
+// LimitBody bounds a body in size and time, unless it only passes through to a pod, service or node.
+func (w *Response) LimitBody(r *reads.Request) error {
 	switch {
 	case r.Info.Subresource == "proxy" || r.ContentLength == 0:
 	case r.ContentLength > maxBodySize:
-		return errBodyTooLarge
+		return ErrBodyTooLarge
 	default:
 		r.Body = http.MaxBytesReader(w, r.Body, maxBodySize)
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.options.Limits.StallTimeout))
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(w.stallTimeout()))
 	}
 	return nil
 }
 
-// A quota counts requests of one kind that are under way, by flow and in all.
-type quota struct {
+// A Quota counts requests of one kind that are under way, by flow and in all. A flow is one
+// caller, as in access.Caller.Flow.
+type Quota struct {
 	what             string
 	refusals         *atomic.Int64
 	perFlow, overall bound
@@ -79,8 +81,8 @@ type bound struct {
 	flag  string
 }
 
-// take counts a request, or fails with a 429 that names the limit.
-func (q *quota) take(flow string) error {
+// Take counts a request, or fails with a 429 that names the limit.
+func (q *Quota) Take(flow string) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
@@ -98,16 +100,17 @@ func (q *quota) take(flow string) error {
 
 // crowded is the bound on a flow once half of the overall limit is taken, so that a
 // few callers cannot take the rest.
-func (q *quota) crowded() bound {
+func (q *Quota) crowded() bound {
 	return bound{max(q.perFlow.limit/50, 1), "a fiftieth of " + q.perFlow.flag + " while half of " + q.overall.flag + " is taken"}
 }
 
-func (q *quota) exceeded(who string, b bound) error {
+func (q *Quota) exceeded(who string, b bound) error {
 	q.refusals.Add(1)
 	return apierrors.NewTooManyRequests(fmt.Sprintf("%s is at the limit of %d %s (%s)", who, b.limit, q.what, b.flag), 1)
 }
 
-func (q *quota) give(flow string) {
+// Give ends a request that Take has counted.
+func (q *Quota) Give(flow string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.total--

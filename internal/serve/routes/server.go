@@ -1,240 +1,69 @@
-// Package routes is the gateway's HTTP surface. It is thin: it finds out who is
-// asking, applies limits, and writes what package reads answers or forwards the
-// request.
+// Package routes is the HTTP side of the gateway and of kubefan node.
+//
+// Each of them builds a chain of Filters that ends in a Handler, from the ones here and
+// its own. The filters here are thin: they find out who is asking, apply limits, and write
+// what package reads answers. What they count and limit is kept in one Server.
 package routes
 
 import (
-	"cmp"
-	"errors"
 	"net/http"
-	"strings"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
-	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/client-go/kubernetes/scheme"
-
-	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/kube/status"
-	"github.com/kubefan/kubefan/internal/serve/meter"
 	"github.com/kubefan/kubefan/internal/serve/reads"
-	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
-const auditIDHeader = "Audit-Id"
+// A Handler answers a request. The request has its Caller and Info from the filter Admit on.
+type Handler func(*Response, *reads.Request)
 
-// Options configure a Server. Every field must be set, but for Own,
-// AllowedOrigins, Audit and Node.
+// A Filter answers some requests itself, or changes them, and passes the others on to next.
+type Filter func(next Handler) Handler
+
+// Chain returns a handler that takes a request through the filters in order, and then to last.
+func Chain(last Handler, filters ...Filter) Handler {
+	for _, filter := range slices.Backward(filters) {
+		last = filter(last)
+	}
+	return last
+}
+
+// Options configure a Server.
 type Options struct {
-	Reads *reads.Service
-	// Started is closed once Reads can be used. Until then requests wait.
-	Started <-chan struct{}
-	// Warmed reports whether the mirrors that readiness waits for are filled.
-	Warmed func() bool
-	// Own holds handlers that are served to authorized callers, by path. A path
-	// that ends in a slash stands for all below it.
-	Own map[string]http.Handler
-	// AllowedOrigins are the other origins from which a browser may use the bulk API.
-	AllowedOrigins []string
-	Limits         Limits
-	Audit          Audit
-	// Node, if set, makes this a node API, which has no use for Warmed.
-	Node *NodeAPI
+	Limits Limits
+	Audit  Audit
 }
 
-// A Server answers the Kubernetes API. It is safe for concurrent use.
+// A Server is what all the requests of one process have in common. It is safe for concurrent use.
 type Server struct {
-	options                Options
-	lists, watches, others quota
-	open                   watchSet
-	unready                atomic.Bool
-	counts                 counts
-	meter                  *meter.Meter
+	// Lists, Watches and Others bound the requests of each kind that are under way.
+	Lists, Watches, Others *Quota
+
+	options Options
+	open    watchSet
+	unready atomic.Bool
+	counts  counts
+	meter   *Meter
 }
 
-// New returns a server.
-func New(options Options) *Server {
+// NewServer returns a server that has had no request.
+func NewServer(options Options) *Server {
+	s := &Server{options: options, meter: newMeter(), open: watchSet{members: map[Leaver]struct{}{}}}
+	quota := func(what string, perFlow, overall bound) *Quota {
+		return &Quota{what: what, refusals: &s.counts.limited, perFlow: perFlow, overall: overall, flows: map[string]int{}}
+	}
 	limits := options.Limits
-	s := &Server{
-		options: options,
-		meter:   meter.New(),
-		lists: quota{
-			what:    "concurrent lists",
-			perFlow: bound{limits.ListsPerCaller, "--max-lists-per-caller"},
-			overall: bound{limits.Lists, "--max-lists"},
-			flows:   map[string]int{},
-		},
-		watches: quota{
-			what:    "open watches",
-			perFlow: bound{limits.WatchesPerCaller, "--max-watches-per-caller"},
-			flows:   map[string]int{},
-		},
-		others: quota{
-			what:    "concurrent requests",
-			perFlow: bound{maxOthersPerCaller, "other than lists and watches"},
-			flows:   map[string]int{},
-		},
-		open: watchSet{members: map[leaver]struct{}{}},
-	}
-	for _, q := range []*quota{&s.lists, &s.watches, &s.others} {
-		q.refusals = &s.counts.limited
-	}
+	s.Lists = quota("concurrent lists", bound{limits.ListsPerCaller, "--max-lists-per-caller"}, bound{limits.Lists, "--max-lists"})
+	s.Watches = quota("open watches", bound{limits.WatchesPerCaller, "--max-watches-per-caller"}, bound{})
+	s.Others = quota("concurrent requests", bound{maxOthersPerCaller, "other than lists and watches"}, bound{})
 	return s
 }
 
-var requestInfos = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
-
-// serve answers a request in the view of a node, or outside any if that is empty.
-func (s *Server) serve(w http.ResponseWriter, r *http.Request, node string) {
-	if s.serveHealth(w, r) || r.URL.Path == v1alpha1.Path && !s.admitOrigin(w, r) {
-		return
-	}
-	read := &reads.Request{Request: r, Node: node, Arrived: time.Now()}
-	err := s.admit(w, read)
-	read.Account = s.meter.Open(accountName(read.Caller))
-	defer read.Account.Close()
-	if err != nil {
-		s.refuse(w, read, err)
-		return
-	}
-	s.options.Audit.record(w, read, s.route)
-}
-
-// admit fills in what a request is and who made it.
-func (s *Server) admit(w http.ResponseWriter, r *reads.Request) (err error) {
-	select {
-	case <-s.options.Started:
-	case <-r.Context().Done():
-		return upstream.Unavailable(r.Context().Err())
-	}
-
-	// The upstream adopts the ID, so that both audit logs tell of the same request.
-	id := []string{cmp.Or(r.Header.Get(auditIDHeader), uuid.NewString())}
-	r.Header[auditIDHeader], w.Header()[auditIDHeader] = id, id
-
-	if err := checkSize(r.Request); err != nil {
-		s.counts.limited.Add(1)
-		return err
-	}
-	// A path that does not parse names no resource, and so is forwarded.
-	r.Info, _ = requestInfos.NewRequestInfo(r.Request)
-	r.Caller, err = s.options.Reads.Access.Authenticate(r.Request)
-	return err
-}
-
-func (s *Server) route(inner http.ResponseWriter, r *reads.Request) {
-	w := &guardedWriter{ResponseWriter: inner, timeout: s.options.Limits.StallTimeout, tally: s.tally(r)}
-	defer w.finish(r.Request)
-	utilnet.AppendForwardedForHeader(r.Request)
-
-	if handler := s.own(r.URL.Path); handler != nil {
-		w.uncounted = true // or whoever looks would be among the heaviest
-		s.serveOwn(w, r, handler)
-		return
-	}
-	if s.options.Node != nil {
-		s.routeNode(w, r)
-		return
-	}
-	if r.URL.Path == v1alpha1.Path {
-		s.serveBulk(w, r)
-		return
-	}
-	if s.serveDiscovery(w, r) {
-		return
-	}
-	s.answerOrForward(w, r)
-}
-
-func (s *Server) answerOrForward(w *guardedWriter, r *reads.Request) {
-	if r.IsWatch() {
-		s.serveWatch(w, r)
-		return
-	}
-
-	flow, limit := r.Caller.Flow(), &s.others
-	if r.IsList() {
-		limit = &s.lists
-	}
-	if err := limit.take(flow); err != nil {
-		s.writeAnswer(w, r, &reads.Answer{Failure: err})
-		return
-	}
-	defer limit.give(flow)
-
-	if answer := s.options.Reads.Serve(r); answer != nil {
-		s.writeAnswer(w, r, answer)
-	} else {
-		s.forward(w, r)
-	}
-}
-
-func (s *Server) forward(w http.ResponseWriter, r *reads.Request) {
-	s.describeAnswer(w, r, &reads.Answer{Forwarded: true})
-	identity, err := s.options.Reads.Access.Identity(r.Context(), r.Caller, r.Info)
-	if err == nil {
-		err = s.limitBody(w, r)
-	}
-	if err == nil {
-		if err = s.options.Reads.Upstream.Forward(w, r.Request, identity); err == nil {
-			return
-		}
-		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			err = errBodyTooLarge
-		} else {
-			err = upstream.Unavailable(err)
-		}
-	}
-	s.countFailure(r, err)
-	writeError(w, r.Request, err)
-}
-
-func (s *Server) own(path string) http.Handler {
-	for prefix, handler := range s.options.Own {
-		if path == prefix || strings.HasSuffix(prefix, "/") && strings.HasPrefix(path, prefix) {
-			return handler
-		}
-	}
-	return nil
-}
-
-func (s *Server) serveOwn(w http.ResponseWriter, r *reads.Request, handler http.Handler) {
-	w.Header().Set(status.SourceHeader, status.SourceMirror) // so that a refusal does not pass for kube-apiserver's
-	if err := s.authorize(r); err != nil {
-		writeError(w, r.Request, err)
-		return
-	}
-	handler.ServeHTTP(w, r.Request)
-}
-
-// authorize checks a request once, and keeps no hold on the lease.
-func (s *Server) authorize(r *reads.Request) error {
-	lease, err := s.options.Reads.Authorize(r)
-	if err == nil {
-		lease.Release()
-	}
-	return err
-}
-
-// describeAnswer sets the headers that say where an answer is from and what it warns of.
-func (s *Server) describeAnswer(w http.ResponseWriter, r *reads.Request, answer *reads.Answer) {
-	if s.count(r, answer); answer.Forwarded {
-		w.Header().Set(status.SourceHeader, status.SourceUpstream)
-	} else {
-		w.Header().Set(status.SourceHeader, status.SourceMirror)
-	}
-	if len(answer.Warnings) > 0 {
-		w.Header()["Warning"] = answer.Warnings
-	}
-}
-
-func writeError(w http.ResponseWriter, r *http.Request, err error) {
-	w.Header().Set("Cache-Control", noCache)
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	responsewriters.ErrorNegotiated(err, scheme.Codecs, schema.GroupVersion{Version: "v1"}, w, r)
+// HTTP returns a handler of net/http that starts each request on its way through a chain.
+func (s *Server) HTTP(chain Handler) http.Handler {
+	return http.HandlerFunc(func(inner http.ResponseWriter, r *http.Request) {
+		w := &Response{ResponseWriter: inner, server: s}
+		defer w.finish(r)
+		chain(w, &reads.Request{Request: r, Arrived: time.Now()})
+	})
 }

@@ -16,31 +16,30 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/reads"
 )
 
-// A socket is a WebSocket that gathers messages until it is flushed. Left to
+// A Socket is a WebSocket that gathers messages until it is flushed. Left to
 // itself the library makes at least one TLS write for each, and that write is most
 // of what an event costs.
-type socket struct {
+type Socket struct {
 	*websocket.Conn
-	out   *gatheringConn
-	tally tally
+	out *gatheringConn
 }
 
-// acceptSocket upgrades a request, or answers it with an error and returns nil.
+// AcceptSocket upgrades a request, or answers it with an error and returns nil.
 // It does not look at the origin.
-func (s *Server) acceptSocket(w http.ResponseWriter, r *reads.Request, protocols []string) *socket {
-	out := &gatheringConn{timeout: s.options.Limits.StallTimeout, tally: s.tally(r)}
+func (w *Response) AcceptSocket(r *reads.Request, protocols []string) *Socket {
+	out := &gatheringConn{response: w}
 	conn, err := websocket.Accept(hijacker{w, out}, r.Request, &websocket.AcceptOptions{Subprotocols: protocols, InsecureSkipVerify: true})
 	if err != nil {
 		return nil
 	}
 	conn.SetReadLimit(-1) // it would close the socket; each reader has its own
-	return &socket{conn, out, out.tally}
+	return &Socket{conn, out}
 }
 
-// send adds a message to those that the next flush writes.
-func (s *socket) send(message []byte, binary bool) error {
-	if s.out.gather() >= writeSize {
-		if err := s.flush(); err != nil {
+// Send adds a message to those that the next Flush writes.
+func (s *Socket) Send(message []byte, binary bool) error {
+	if s.out.gather() >= WriteSize {
+		if err := s.Flush(); err != nil {
 			return err
 		}
 		s.out.gather()
@@ -52,7 +51,8 @@ func (s *socket) send(message []byte, binary bool) error {
 	return s.Write(context.Background(), messageType, message)
 }
 
-func (s *socket) flush() error { return s.out.flush() }
+// Flush writes the messages that have been sent since the last time.
+func (s *Socket) Flush() error { return s.out.flush() }
 
 // A hijacker puts a gatheringConn between the library and the connection.
 type hijacker struct {
@@ -73,11 +73,10 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 var gatherBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // A gatheringConn holds back what is written between gather and flush. It fails a
-// write that the client has not taken within the timeout.
+// write that the client has not taken within the stall timeout.
 type gatheringConn struct {
 	net.Conn
-	timeout time.Duration
-	tally   tally
+	response *Response // of the request that was upgraded
 
 	mu       sync.Mutex    // orders writes, and guards the fields below
 	gathered *bytes.Buffer // nil outside gather and flush
@@ -117,14 +116,14 @@ func (c *gatheringConn) flush() error {
 }
 
 func (c *gatheringConn) write(p []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(c.timeout)); err != nil {
+	if err := c.SetWriteDeadline(time.Now().Add(c.response.stallTimeout())); err != nil {
 		return 0, err
 	}
 	n, err := c.Conn.Write(p)
-	c.tally.addBytes(n)
+	c.response.countBytes(n)
 	if errors.Is(err, os.ErrDeadlineExceeded) && !c.stalled {
 		c.stalled = true
-		c.tally.addStall()
+		c.response.countStall()
 	}
 	return n, err
 }

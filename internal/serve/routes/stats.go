@@ -8,7 +8,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubefan/kubefan/internal/serve/access"
-	"github.com/kubefan/kubefan/internal/serve/meter"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 )
 
@@ -44,7 +43,7 @@ func (s *Server) Stats() Stats {
 }
 
 // Meter returns the accounts of the server's callers.
-func (s *Server) Meter() *meter.Meter { return s.meter }
+func (s *Server) Meter() *Meter { return s.meter }
 
 // unidentified is charged with the requests of those whom the cluster has not named.
 const unidentified = "(unidentified)"
@@ -57,49 +56,56 @@ func accountName(caller *access.Caller) string {
 	return caller.User.GetName()
 }
 
-// count takes note of a request, or of one operation of a bulk request.
-func (s *Server) count(r *reads.Request, answer *reads.Answer) {
-	r.Account.Charge(meter.Requests, 1)
+// CountOverLimit takes note of input that was refused for its size or number.
+func (s *Server) CountOverLimit() { s.counts.limited.Add(1) }
+
+// The methods below count for both the server and the caller. They may be called from any goroutine.
+
+// Count takes note of a request, or of one operation of a bulk request.
+func (w *Response) Count(r *reads.Request, answer *reads.Answer) {
+	w.account.charge(chargeRequests, 1)
 	if answer.Forwarded {
-		s.counts.forwarded.Add(1)
-		r.Account.Charge(meter.Forwarded, 1)
+		w.server.counts.forwarded.Add(1)
+		w.account.charge(chargeForwarded, 1)
 	} else {
-		s.counts.mirrored.Add(1)
+		w.server.counts.mirrored.Add(1)
 	}
 	if answer.Failure != nil {
-		s.countFailure(r, answer.Failure)
+		w.countFailure(r, answer.Failure)
 	}
 }
 
-func (s *Server) countFailure(r *reads.Request, err error) {
+// CountRefusal takes note of an operation that was refused before it became a request of its own.
+func (w *Response) CountRefusal(r *reads.Request, err error) {
+	w.account.charge(chargeRequests, 1)
+	w.countFailure(r, err)
+}
+
+func (w *Response) countFailure(r *reads.Request, err error) {
 	var failure apierrors.APIStatus
 	switch {
 	case r.Context().Err() != nil: // the client has left, which is what failed it
 	case apierrors.IsTooManyRequests(err):
-		r.Account.Charge(meter.Limited, 1)
+		w.account.charge(chargeLimited, 1)
 	case !errors.As(err, &failure) || failure.Status().Code >= http.StatusInternalServerError:
-		s.counts.failed.Add(1)
+		w.server.counts.failed.Add(1)
 	}
 }
 
-// A tally counts what one request holds and is sent, for the server and for the caller.
-type tally struct {
-	server *counts
-	caller *meter.Account
+// CountWatches changes the number of open watches.
+func (w *Response) CountWatches(delta int) {
+	w.server.counts.watches.Add(int64(delta))
+	w.account.addWatches(delta)
 }
 
-func (s *Server) tally(r *reads.Request) tally { return tally{&s.counts, r.Account} }
+// CountEvents takes note of watch events that have been sent.
+func (w *Response) CountEvents(n int) { w.server.counts.events.Add(int64(n)) }
 
-func (t tally) addWatches(delta int) {
-	t.server.watches.Add(int64(delta))
-	t.caller.AddWatches(delta)
+func (w *Response) countBytes(n int) {
+	if w.countsBytes {
+		w.server.counts.bytes.Add(int64(n))
+		w.account.charge(chargeBytes, n)
+	}
 }
 
-func (t tally) addBytes(n int) {
-	t.server.bytes.Add(int64(n))
-	t.caller.Charge(meter.Bytes, n)
-}
-
-func (t tally) addEvents(n int) { t.server.events.Add(int64(n)) }
-
-func (t tally) addStall() { t.server.stalled.Add(1) }
+func (w *Response) countStall() { w.server.counts.stalled.Add(1) }

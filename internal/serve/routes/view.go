@@ -1,48 +1,38 @@
 package routes
 
 import (
-	"fmt"
-	"net/http"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/kubefan/kubefan/internal/serve/reads"
+	"github.com/kubefan/kubefan/internal/serve/view"
 )
 
-const viewPrefix = "/views/node/"
-
-// ServeHTTP serves the API at the root, and each node's view of it below /views/node/NAME.
-func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if s.options.Node != nil {
-		s.serveNode(w, r)
-		return
+// Views serves a view below each path that is the prefix and a name. named returns the view
+// of a name, or the status that its requests get.
+func Views(prefix string, named func(string) (view.View, error)) Filter {
+	return func(next Handler) Handler {
+		return func(w *Response, r *reads.Request) {
+			if rest, inView := strings.CutPrefix(r.URL.Path, prefix); inView {
+				name, path, _ := strings.Cut(rest, "/")
+				var err error
+				if r.View, err = named(name); err != nil {
+					WriteError(w, r.Request, err)
+					return
+				}
+				// RequestURI keeps the prefix, for the audit log.
+				r.URL.Path, r.URL.RawPath = "/"+path, strings.TrimPrefix(r.URL.RawPath, prefix+name)
+			}
+			next(w, r)
+		}
 	}
-	rest, inView := strings.CutPrefix(r.URL.Path, viewPrefix)
-	if !inView {
-		s.serve(w, r, "")
-		return
-	}
-	node, _, _ := strings.Cut(rest, "/")
-	if err := checkNodeName(node); err != nil {
-		writeError(w, r, err)
-		return
-	}
-	// RequestURI keeps the prefix, for the audit log.
-	r.URL.Path = "/" + strings.TrimPrefix(rest[len(node):], "/")
-	r.URL.RawPath = strings.TrimPrefix(r.URL.RawPath, viewPrefix+node)
-	s.serve(w, r, node)
 }
 
-// SelfView returns a handler that serves /views/node/self at its root.
-func (s *Server) SelfView() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, reads.Self) })
-}
-
-func checkNodeName(node string) error {
-	if problems := validation.IsDNS1123Subdomain(node); len(problems) > 0 {
-		return apierrors.NewBadRequest(fmt.Sprintf("%.100q is not the name of a node: %s", node, problems[0]))
+// InView serves one view at the root.
+func InView(v view.View) Filter {
+	return func(next Handler) Handler {
+		return func(w *Response, r *reads.Request) {
+			r.View = v
+			next(w, r)
+		}
 	}
-	return nil
 }

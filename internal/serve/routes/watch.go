@@ -13,44 +13,29 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-func (s *Server) serveWatch(w *guardedWriter, r *reads.Request) {
-	flow := r.Caller.Flow()
-	if err := s.watches.take(flow); err != nil {
-		s.writeAnswer(w, r, &reads.Answer{Failure: err})
-		return
-	}
-	defer s.watches.give(flow)
-
-	woken := wakeup.New()
-	r.Wake = woken.Raise
-	answer := &reads.Answer{Failure: errShuttingDown}
-	if !s.open.isDraining() {
-		answer = s.options.Reads.Serve(r)
-	}
+// serveWatch sends the events of a watch until either end is done. woken is raised by
+// the request's Wake.
+func (s *Server) serveWatch(w *Response, r *reads.Request, answer *reads.Answer, woken wakeup.Signal) {
 	watch := answer.Watch
-	if watch == nil {
-		s.writeAnswer(w, r, answer)
-		return
-	}
 	defer watch.Stop()
-	s.open.add(watch)
-	defer s.open.remove(watch)
-	w.tally.addWatches(1)
-	defer w.tally.addWatches(-1)
+	s.Track(watch)
+	defer s.Untrack(watch)
+	w.CountWatches(1)
+	defer w.CountWatches(-1)
 
-	s.describeAnswer(w, r, answer)
+	w.Describe(r, answer)
 	if wsstream.IsWebSocketRequest(r.Request) {
-		s.serveWebSocket(w, r, watch, woken)
+		serveWebSocket(w, r, watch, woken)
 		return
 	}
-	setContentType(w, watch.Framing.StreamType())
+	SetContentType(w, watch.Framing.StreamType())
 	out := &httpStream{w: w, framing: watch.Framing, gzip: watch.InitialSize > gzipThreshold && acceptsGzip(r.Request)}
 	if out.gzip {
 		announceGzip(w)
 	}
 	w.WriteHeader(http.StatusOK)
 	if w.FlushError() == nil {
-		pump(r.Context(), watch, woken, w.tally, out.send)
+		pump(r.Context(), watch, woken, w, out.send)
 	}
 }
 
@@ -67,14 +52,14 @@ var batches = sync.Pool{New: func() any { return &batch{events: make([]wire.Even
 
 // pump sends the events of a watch until either end is done. It sends all that
 // are ready together, so a writer that is behind needs fewer writes.
-func pump(ctx context.Context, watch *reads.Watch, woken wakeup.Signal, sent tally, send func(*batch) error) {
+func pump(ctx context.Context, watch *reads.Watch, woken wakeup.Signal, w *Response, send func(*batch) error) {
 	for {
 		b, _ := batches.Get().(*batch)
 		var open bool
 		b.events, open = watch.Next(b.events[:0:batchSize])
 		idle := len(b.events) < batchSize
 		if len(b.events) > 0 {
-			sent.addEvents(len(b.events))
+			w.CountEvents(len(b.events))
 			open = send(b) == nil && open
 		}
 		clear(b.events)
@@ -96,7 +81,7 @@ func pump(ctx context.Context, watch *reads.Watch, woken wakeup.Signal, sent tal
 
 // An httpStream sends events in the body of a response.
 type httpStream struct {
-	w       *guardedWriter
+	w       *Response
 	framing wire.Framing
 	gzip    bool
 }
@@ -104,7 +89,7 @@ type httpStream struct {
 func (h *httpStream) send(b *batch) error {
 	for events := b.events; len(events) > 0; {
 		b.encoded = b.encoded[:0]
-		for ; len(events) > 0 && len(b.encoded) < writeSize; events = events[1:] {
+		for ; len(events) > 0 && len(b.encoded) < WriteSize; events = events[1:] {
 			b.encoded = h.framing.AppendFrame(b.encoded, events[0])
 		}
 		out := b.encoded

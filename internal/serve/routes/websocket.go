@@ -14,9 +14,9 @@ import (
 )
 
 // serveWebSocket serves the standard WebSocket watch: one event to a message.
-func (s *Server) serveWebSocket(w http.ResponseWriter, r *reads.Request, watch *reads.Watch, woken wakeup.Signal) {
-	w.Header().Del(auditIDHeader) // as in kube-apiserver's handshake
-	conn := s.acceptSocket(w, r, offeredProtocols(r.Request))
+func serveWebSocket(w *Response, r *reads.Request, watch *reads.Watch, woken wakeup.Signal) {
+	w.Header().Del(AuditIDHeader) // as in kube-apiserver's handshake
+	conn := w.AcceptSocket(r, OfferedProtocols(r.Request))
 	if conn == nil {
 		return
 	}
@@ -29,21 +29,21 @@ func (s *Server) serveWebSocket(w http.ResponseWriter, r *reads.Request, watch *
 		discardMessages(ctx, conn.Conn)
 	}()
 
-	pump(ctx, watch, woken, s.tally(r), func(b *batch) error {
+	pump(ctx, watch, woken, w, func(b *batch) error {
 		for _, event := range b.events {
 			b.encoded = watch.Framing.AppendMessage(b.encoded[:0], event)
-			if err := conn.send(b.encoded, watch.Framing != wire.JSON); err != nil {
+			if err := conn.Send(b.encoded, watch.Framing != wire.JSON); err != nil {
 				return err
 			}
 		}
-		return conn.flush()
+		return conn.Flush()
 	})
 	_ = conn.Close(websocket.StatusNormalClosure, "")
 }
 
-// offeredProtocols returns the subprotocols that may be echoed. The watch is the
+// OfferedProtocols returns the subprotocols that may be echoed. The watch is the
 // same in all of them, but a browser fails unless one is chosen.
-func offeredProtocols(r *http.Request) []string {
+func OfferedProtocols(r *http.Request) []string {
 	var offered []string
 	for protocol := range strings.SplitSeq(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","), ",") {
 		if protocol = strings.TrimSpace(protocol); protocol != "" && !strings.HasPrefix(protocol, "base64url.bearer.") {

@@ -1,29 +1,21 @@
-// Package upstream is the gateway's side of the conversation with
-// kube-apiserver, or with another gateway. It keeps mirrors filled, proves them
-// fresh, and forwards requests.
+// Package upstream holds the connections to kube-apiserver, or to another gateway. It
+// makes kubefan's own requests, forwards those of callers, and knows whether the
+// upstream answers at all.
 //
 // The main hazard is lending the gateway's rights to a caller. A Client therefore
-// has two doors. Its own requests are built here from a resource and options, and
-// never from a caller's URL. Everything else goes through As, with an Identity.
+// has two doors. Its own requests are built here from a resource's path and options,
+// and never from a caller's URL. Everything else goes through As, with an Identity.
 package upstream
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/connrotation"
@@ -154,57 +146,4 @@ func (c *Client) get(ctx context.Context, path string, query url.Values, accept 
 		return nil, ResponseError(resp)
 	}
 	return resp, nil
-}
-
-const maxStatusSize = 256 << 10
-
-// ResponseError returns the status of a failed request, and closes its body.
-func ResponseError(resp *http.Response) error {
-	defer func() { _ = resp.Body.Close() }()
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxStatusSize))
-	return statusError(body, resp.StatusCode)
-}
-
-// statusError returns the error that body reports, or else one with this code.
-func statusError(body []byte, code int) error {
-	var status metav1.Status
-	if runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &status) == nil && status.Code != 0 {
-		return &apierrors.StatusError{ErrStatus: status}
-	}
-	message := fmt.Sprintf("the upstream answered %d %s", code, http.StatusText(code))
-	return apierrors.NewGenericServerResponse(code, http.MethodGet, schema.GroupResource{}, "", message, 0, false)
-}
-
-// A watchCounter counts the watches that are open through a transport.
-type watchCounter struct {
-	next http.RoundTripper
-	open *atomic.Int64
-}
-
-var _ utilnet.RoundTripperWrapper = watchCounter{}
-
-func (w watchCounter) WrappedRoundTripper() http.RoundTripper { return w.next }
-
-func (w watchCounter) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := w.next.RoundTrip(req)
-	if err == nil && resp.StatusCode == http.StatusOK && req.URL.Query().Has("watch") {
-		w.open.Add(1)
-		OnClose(resp, func() { w.open.Add(-1) })
-	}
-	return resp, err
-}
-
-// OnClose arranges for done to be called once, when the body of resp is closed.
-func OnClose(resp *http.Response, done func()) {
-	resp.Body = notifyingBody{resp.Body, sync.OnceFunc(done)}
-}
-
-type notifyingBody struct {
-	io.ReadCloser
-	done func()
-}
-
-func (b notifyingBody) Close() error {
-	defer b.done()
-	return b.ReadCloser.Close()
 }

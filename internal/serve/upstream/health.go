@@ -3,7 +3,6 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -14,10 +13,12 @@ import (
 )
 
 const (
-	// verdictWait is how long requests wait to learn whether one that got no answer
-	// was alone in that.
-	verdictWait = time.Second
-	// trustReadinessFor is far less than a restart takes.
+	// After a request has got no answer, a check of /readyz shows whether the whole upstream
+	// is away. firstCheckWait is how long other requests wait for the result.
+	firstCheckWait = time.Second
+	// outageCheckInterval spaces the further checks, until one gets an answer.
+	outageCheckInterval = 50 * time.Millisecond
+	// trustReadinessFor is how long an answer of /readyz is reused. A restart takes far longer.
 	trustReadinessFor = 250 * time.Millisecond
 )
 
@@ -36,16 +37,6 @@ type health struct {
 type outage struct {
 	cause     error
 	confirmed <-chan struct{} // closed when the first check has ended, or has had its time
-}
-
-// Unavailable returns the answer to a request that needs the upstream while it
-// is away. It has no Retry-After, on which client-go would wait instead of falling
-// back to a stale read.
-func Unavailable(cause error) error {
-	if status, ok := errors.AsType[*apierrors.StatusError](cause); ok && apierrors.IsServiceUnavailable(status) && status.ErrStatus.Details == nil {
-		return status
-	}
-	return apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan cannot get an answer from its upstream: %v", cause))
 }
 
 // Away returns a 503 while the upstream is known not to answer. Asking it first keeps
@@ -77,13 +68,13 @@ func (c *Client) Observe(err error) {
 	if c.health.outage != nil {
 		return
 	}
-	verdict, confirm := context.WithTimeout(c.ctx, verdictWait)
-	c.health.outage = &outage{cause: err, confirmed: verdict.Done()}
+	firstCheck, confirm := context.WithTimeout(c.ctx, firstCheckWait)
+	c.health.outage = &outage{cause: err, confirmed: firstCheck.Done()}
 	go func() {
 		defer confirm()
 		for !answered(c.checkReadiness()) && c.ctx.Err() == nil {
 			confirm()
-			time.Sleep(retryInterval / 4)
+			time.Sleep(outageCheckInterval)
 		}
 		c.health.mu.Lock()
 		defer c.health.mu.Unlock()

@@ -4,18 +4,18 @@ import (
 	"time"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
-	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
 // An input is a subscription to the whole of a mirror. A nil one has no events.
 type input struct {
-	feed         *upstream.Feed
+	feed         *feed.Feed
 	subscription *mirror.Subscription
 	rv           uint64 // every change up to here has been applied
 }
 
-func newInput(f *upstream.Feed, rv uint64, wake func()) (*input, error) {
+func newInput(f *feed.Feed, rv uint64, wake func()) (*input, error) {
 	subscription, err := f.Mirror.Subscribe(selector.Everything, rv, wake)
 	if err != nil {
 		return nil, mirror.ErrClosed

@@ -13,58 +13,58 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/nodegraph"
-	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
 const (
-	// shareIdleTimeout leaves a list's reader ample time to follow it with a watch.
-	shareIdleTimeout = time.Minute
+	// membersIdleTimeout leaves a list's reader ample time to follow it with a watch.
+	membersIdleTimeout = time.Minute
 	// graphIdleTimeout is longer, since building the graph decodes every pod.
 	graphIdleTimeout = 10 * time.Minute
 )
 
-// A projection reads the mirrors and writes the shares. It belongs to one goroutine.
+// A projection reads the mirrors and writes each node's Members. It belongs to one goroutine.
 //
-// Invariant: a share holds the objects that the graph gives its node, as they were
-// at the RV of its source. When an input has a gap, what depends on it is closed.
+// Invariant: a node's Members are the objects that the graph gives it, as they were at
+// the RV of their objectInput. When an input has a gap, what depends on it is closed.
 type projection struct {
 	wake   func()
 	leases Leases
 
 	graph         *nodegraph.Graph // nil if pods is
-	pods, volumes *input           // volumes is nil until a share depends on it
-	sources       map[*upstream.Feed]*source
+	pods, volumes *input           // volumes is nil until some Members depend on it
+	objectInputs  map[*feed.Feed]*objectInput
 	usedAt        time.Time
 }
 
-// A source is the mirror that the shares of one resource and encoding are cut from.
-type source struct {
+// An objectInput is the mirror that the Members of one resource and encoding are taken from.
+type objectInput struct {
 	*input
 	kind   nodegraph.Kind
-	shares map[string]*nodeShare // by node
+	byNode map[string]*nodeMembers
 }
 
-type nodeShare struct {
-	*Share
+type nodeMembers struct {
+	*Members
 	usedAt time.Time
 }
 
 func newProjection(wake func(), leases Leases) *projection {
-	return &projection{wake: wake, leases: leases, sources: map[*upstream.Feed]*source{}}
+	return &projection{wake: wake, leases: leases, objectInputs: map[*feed.Feed]*objectInput{}}
 }
 
-// A shareRequest names a share, and the feeds that were proven fresh for it.
-type shareRequest struct {
+// A membersRequest names one node's Members, and the feeds that were proven fresh for them.
+type membersRequest struct {
 	node                   string
 	kind                   nodegraph.Kind
-	objects, pods, volumes *upstream.Feed
+	objects, pods, volumes *feed.Feed
 }
 
 // useGraph builds the graph if need be, and keeps it from being idle. volumes may be nil.
-func (p *projection) useGraph(pods, volumes *upstream.Feed) error {
+func (p *projection) useGraph(pods, volumes *feed.Feed) error {
 	p.usedAt = time.Now()
 	building := p.pods == nil
 	if building {
@@ -90,37 +90,39 @@ func (p *projection) refers(node string, resource schema.GroupResource, namespac
 	return false
 }
 
-// open returns a share, making it and what it depends on if need be.
-func (p *projection) open(r shareRequest) (*Holding, error) {
+// open returns the state of some Members, making them and what they depend on if need be.
+func (p *projection) open(r membersRequest) (MemberState, error) {
 	if err := p.useGraph(r.pods, r.volumes); err != nil {
-		return nil, err
+		return MemberState{}, err
 	}
 
-	src := p.sources[r.objects]
+	src := p.objectInputs[r.objects]
 	if src == nil {
 		in, err := newInput(r.objects, r.objects.Mirror.RV(), p.wake)
 		if err != nil {
-			return nil, err
+			return MemberState{}, err
 		}
-		src = &source{input: in, kind: r.kind, shares: map[string]*nodeShare{}}
-		p.sources[r.objects] = src
+		src = &objectInput{input: in, kind: r.kind, byNode: map[string]*nodeMembers{}}
+		p.objectInputs[r.objects] = src
 	}
-	share := src.shares[r.node]
-	if share == nil {
-		share = &nodeShare{Share: NewShare(r.objects.Resource.Schema)}
+	members := src.byNode[r.node]
+	if members == nil {
+		members = &nodeMembers{Members: NewMembers(r.objects.Resource.Schema)}
 		for key := range p.graph.Keys(r.node, r.kind) {
-			if err := src.show(share.Share, key); err != nil {
-				return nil, mirror.ErrClosed
+			if err := src.show(members.Members, key); err != nil {
+				return MemberState{}, mirror.ErrClosed
 			}
 		}
-		src.shares[r.node] = share
+		src.byNode[r.node] = members
 	}
-	share.usedAt = time.Now()
-	return &Holding{Mirror: share.Mirror, BookmarkTemplate: r.objects.BookmarkTemplate, Warnings: r.objects.Warnings, ShareRV: src.rv}, nil
+	members.usedAt = time.Now()
+	contents := r.objects.Contents
+	contents.Mirror = members.Mirror
+	return MemberState{Members: members.Members, Contents: contents, ResourceVersion: src.rv}, nil
 }
 
 // follow makes sure that the graph is fed from f, loading it if it is not fed yet.
-func (p *projection) follow(in **input, f *upstream.Feed, apply func(mirror.Event) error) error {
+func (p *projection) follow(in **input, f *feed.Feed, apply func(mirror.Event) error) error {
 	if *in != nil {
 		if (*in).feed != f {
 			return mirror.ErrClosed // one of the two is being replaced
@@ -149,7 +151,7 @@ func (p *projection) catchUp() {
 	if cmp.Or(p.pods.drain(p.applyPod), p.volumes.drain(p.applyVolume)) != nil {
 		p.reset("the pods or volumes that decide it are being read again")
 	}
-	for _, src := range p.sources {
+	for _, src := range p.objectInputs {
 		if src.drain(func(e mirror.Event) error { return p.applyObject(src, e) }) != nil {
 			p.drop(src, "its objects are being read again")
 		}
@@ -187,16 +189,16 @@ func (p *projection) applyChanges(changes []nodegraph.Change) {
 		if !c.Visible {
 			p.reportLoss(c)
 		}
-		for _, src := range p.sources {
-			share := src.shares[c.Node]
-			if share == nil || src.kind != c.Ref.Kind {
+		for _, src := range p.objectInputs {
+			members := src.byNode[c.Node]
+			if members == nil || src.kind != c.Ref.Kind {
 				continue
 			}
 			var err error
 			if c.Visible {
-				err = src.show(share.Share, c.Ref.Key)
+				err = src.show(members.Members, c.Ref.Key)
 			} else {
-				err = share.Remove(c.Ref.Key)
+				err = members.Remove(c.Ref.Key)
 			}
 			if err != nil {
 				p.drop(src, "its objects are being read again")
@@ -214,40 +216,40 @@ func (p *projection) reportLoss(c nodegraph.Change) {
 	}
 }
 
-// show puts an object into a share, if it exists.
-func (s *source) show(share *Share, key string) error {
+// show puts an object among some Members, if it exists.
+func (s *objectInput) show(members *Members, key string) error {
 	o, err := s.feed.Mirror.GetAt(key, s.rv)
 	if o == nil {
 		return err
 	}
-	return share.Put(o)
+	return members.Put(o)
 }
 
-func (p *projection) applyObject(src *source, e mirror.Event) (err error) {
+func (p *projection) applyObject(src *objectInput, e mirror.Event) (err error) {
 	for node := range p.graph.Nodes(nodegraph.Ref{Kind: src.kind, Key: e.Object.Key}) {
-		switch share := src.shares[node]; {
-		case share == nil:
+		switch members := src.byNode[node]; {
+		case members == nil:
 		case e.Type == watch.Deleted:
-			err = cmp.Or(err, share.Remove(e.Object.Key))
+			err = cmp.Or(err, members.Remove(e.Object.Key))
 		default:
-			err = cmp.Or(err, share.Put(e.Object))
+			err = cmp.Or(err, members.Put(e.Object))
 		}
 	}
 	return err
 }
 
-// drop closes a source's shares, telling their watchers to list again.
-func (p *projection) drop(src *source, why string) {
-	for _, share := range src.shares {
-		share.Mirror.Close(apierrors.NewResourceExpired("kubefan is rebuilding this view: " + why))
+// drop closes the Members of an input, telling their watchers to list again.
+func (p *projection) drop(src *objectInput, why string) {
+	for _, members := range src.byNode {
+		members.Mirror.Close(apierrors.NewResourceExpired("kubefan is rebuilding this view: " + why))
 	}
 	src.close()
-	delete(p.sources, src.feed)
+	delete(p.objectInputs, src.feed)
 }
 
 // reset closes everything.
 func (p *projection) reset(why string) {
-	for _, src := range p.sources {
+	for _, src := range p.objectInputs {
 		p.drop(src, why)
 	}
 	p.pods.close()
@@ -257,16 +259,16 @@ func (p *projection) reset(why string) {
 
 func (p *projection) dropIdle(now time.Time) {
 	const why = "nobody was reading it"
-	for _, src := range p.sources {
-		for node, share := range src.shares {
-			if share.Trim(); share.Mirror.Stats().Subscriptions > 0 {
-				share.usedAt, p.usedAt = now, now
-			} else if now.Sub(share.usedAt) > shareIdleTimeout {
-				share.Mirror.Close(apierrors.NewResourceExpired(why))
-				delete(src.shares, node)
+	for _, src := range p.objectInputs {
+		for node, members := range src.byNode {
+			if members.Trim(); members.Mirror.Stats().Subscriptions > 0 {
+				members.usedAt, p.usedAt = now, now
+			} else if now.Sub(members.usedAt) > membersIdleTimeout {
+				members.Mirror.Close(apierrors.NewResourceExpired(why))
+				delete(src.byNode, node)
 			}
 		}
-		if len(src.shares) == 0 {
+		if len(src.byNode) == 0 {
 			p.drop(src, why)
 		}
 	}

@@ -19,9 +19,9 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/nodegraph"
-	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
@@ -32,22 +32,22 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newFeed() *upstream.Feed {
-	return &upstream.Feed{Resource: &catalog.Resource{Schema: selector.MetadataOnly}, Mirror: mirror.New(selector.MetadataOnly, 1, nil)}
+func newFeed() *feed.Feed {
+	return &feed.Feed{Resource: &catalog.Resource{Schema: selector.MetadataOnly}, Contents: feed.Contents{Mirror: mirror.New(selector.MetadataOnly, 1, nil)}}
 }
 
 // A fixture is a projection with the mirrors behind one node's secrets, which a test writes.
 type fixture struct {
 	*projection
-	shareRequest
+	membersRequest
 	rv int
 }
 
 func newFixture() *fixture {
-	return &fixture{newProjection(func() {}, noLeases{}), shareRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
+	return &fixture{newProjection(func() {}, noLeases{}), membersRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
 }
 
-func (f *fixture) write(t *testing.T, to *upstream.Feed, change watch.EventType, object runtime.Object) {
+func (f *fixture) write(t *testing.T, to *feed.Feed, change watch.EventType, object runtime.Object) {
 	t.Helper()
 	f.rv++
 	object.(metav1.Object).SetResourceVersion(strconv.Itoa(f.rv))
@@ -66,19 +66,19 @@ func (f *fixture) writeSecret(t *testing.T, change watch.EventType, name string)
 // writePod writes a pod that uses the secret of the same name.
 func (f *fixture) writePod(t *testing.T, change watch.EventType, name string) {
 	t.Helper()
-	f.write(t, f.shareRequest.pods, change, &corev1.Pod{
+	f.write(t, f.membersRequest.pods, change, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name},
 		Spec:       corev1.PodSpec{NodeName: f.node, ImagePullSecrets: []corev1.LocalObjectReference{{Name: name}}},
 	})
 }
 
-// watch opens the share, and subscribes from its very start.
+// watch opens the Members, and subscribes from their very start.
 func (f *fixture) watch(t *testing.T) *mirror.Subscription {
 	t.Helper()
 	f.catchUp()
-	holding, err := f.open(f.shareRequest)
+	state, err := f.open(f.membersRequest)
 	must(t, err)
-	s, err := holding.Mirror.Subscribe(selector.Everything, 1, func() {})
+	s, err := state.Mirror.Subscribe(selector.Everything, 1, func() {})
 	must(t, err)
 	return s
 }
@@ -102,7 +102,7 @@ func (f *fixture) expect(t *testing.T, s *mirror.Subscription, want ...string) {
 	}
 }
 
-func TestShareNeverStepsBackToAnOlderVersion(t *testing.T) {
+func TestViewNeverStepsBackToAnOlderVersion(t *testing.T) {
 	f := newFixture()
 	f.writeSecret(t, watch.Added, "a")
 	s := f.watch(t)
@@ -126,21 +126,21 @@ func TestNodeThatLosesAnObjectDoesNotGetItsNextVersion(t *testing.T) {
 	f.expect(t, s, "ADDED a 2", "DELETED a 2")
 }
 
-func TestShareEndsWith410WhenAnyOfItsMirrorsStops(t *testing.T) {
-	for name, feed := range map[string]func(*shareRequest) **upstream.Feed{
-		"secrets": func(r *shareRequest) **upstream.Feed { return &r.objects },
-		"pods":    func(r *shareRequest) **upstream.Feed { return &r.pods },
-		"volumes": func(r *shareRequest) **upstream.Feed { return &r.volumes },
+func TestViewEndsWith410WhenAnyOfItsMirrorsStops(t *testing.T) {
+	for name, pick := range map[string]func(*membersRequest) **feed.Feed{
+		"secrets": func(r *membersRequest) **feed.Feed { return &r.objects },
+		"pods":    func(r *membersRequest) **feed.Feed { return &r.pods },
+		"volumes": func(r *membersRequest) **feed.Feed { return &r.volumes },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture()
-			s, stopped := f.watch(t), feed(&f.shareRequest)
+			s, stopped := f.watch(t), pick(&f.membersRequest)
 
 			(*stopped).Mirror.Close(io.EOF)
 
 			f.expect(t, s, "410")
-			if _, err := f.open(f.shareRequest); !errors.Is(err, mirror.ErrClosed) {
-				t.Errorf("opening a share of the stopped mirror: %v, want it to be worth another try", err)
+			if _, err := f.open(f.membersRequest); !errors.Is(err, mirror.ErrClosed) {
+				t.Errorf("opening the Members of the stopped mirror: %v, want it to be worth another try", err)
 			}
 			*stopped = newFeed()
 			f.writeSecret(t, watch.Added, "a")
@@ -150,11 +150,11 @@ func TestShareEndsWith410WhenAnyOfItsMirrorsStops(t *testing.T) {
 	}
 }
 
-func TestShareEndsWith410WhenItMissesAChangeToPods(t *testing.T) {
+func TestViewEndsWith410WhenItMissesAChangeToPods(t *testing.T) {
 	f := newFixture()
 	s := f.watch(t)
 
-	f.shareRequest.pods.Mirror.Trim(0)
+	f.membersRequest.pods.Mirror.Trim(0)
 	f.writePod(t, watch.Added, "a")
 	f.writePod(t, watch.Added, "b")
 
@@ -165,7 +165,7 @@ func TestMirrorsAreLetGoOnlyOnceNobodyReads(t *testing.T) {
 	f := newFixture()
 	expectHeld := func(secrets, pods int) {
 		t.Helper()
-		if s, p := f.objects.Mirror.Stats().Subscriptions, f.shareRequest.pods.Mirror.Stats().Subscriptions; s != secrets || p != pods {
+		if s, p := f.objects.Mirror.Stats().Subscriptions, f.membersRequest.pods.Mirror.Stats().Subscriptions; s != secrets || p != pods {
 			t.Errorf("it has %d subscriptions to secrets and %d to pods, want %d and %d", s, p, secrets, pods)
 		}
 	}
@@ -174,26 +174,26 @@ func TestMirrorsAreLetGoOnlyOnceNobodyReads(t *testing.T) {
 	expectHeld(1, 1)
 
 	s.Close()
-	f.dropIdle(later.Add(shareIdleTimeout))
+	f.dropIdle(later.Add(membersIdleTimeout))
 	expectHeld(1, 1)
-	f.dropIdle(later.Add(2 * shareIdleTimeout))
+	f.dropIdle(later.Add(2 * membersIdleTimeout))
 	expectHeld(0, 1)
 	f.dropIdle(later.Add(2 * graphIdleTimeout))
 	expectHeld(0, 0)
 }
 
-func TestReplacingAShareReportsOnlyTheDifference(t *testing.T) {
-	f, share := newFixture(), NewShare(selector.MetadataOnly)
+func TestReplacingMembersReportsOnlyTheDifference(t *testing.T) {
+	f, members := newFixture(), NewMembers(selector.MetadataOnly)
 	replace := func() {
 		state, err := f.objects.Mirror.Snapshot(selector.Everything, mirror.Latest)
 		must(t, err)
-		must(t, share.Replace(state.List("", 0)))
+		must(t, members.Replace(state.List("", 0)))
 	}
 	for _, name := range []string{"changed", "gone", "same"} {
 		f.writeSecret(t, watch.Added, name)
 	}
 	replace()
-	s, err := share.Mirror.Subscribe(selector.Everything, share.Mirror.RV(), func() {})
+	s, err := members.Mirror.Subscribe(selector.Everything, members.Mirror.RV(), func() {})
 	must(t, err)
 
 	f.writeSecret(t, watch.Modified, "changed")

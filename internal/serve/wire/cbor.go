@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 // cborFraming lets a watch in CBOR be forwarded event by event. Objects in CBOR
@@ -24,7 +23,7 @@ const (
 
 // cborStreams has kube-apiserver's limits. The library's own would end a watch at
 // an object that is 32 levels deep, as the schema in a CRD can be.
-var cborStreams = must.Get(cbor.DecOptions{MaxNestedLevels: 10000, MaxArrayElements: math.MaxInt32, MaxMapPairs: 1 << 21}.DecMode())
+var cborStreams = must(cbor.DecOptions{MaxNestedLevels: 10000, MaxArrayElements: math.MaxInt32, MaxMapPairs: 1 << 21}.DecMode())
 
 func (cborFraming) StreamType() string { return runtime.ContentTypeCBORSequence }
 
@@ -46,7 +45,7 @@ func (cborFraming) ReadEvents(stream io.Reader) EventReader {
 func (cborFraming) AppendFrame(dst []byte, e Event) []byte {
 	dst = append(dst, selfDescribed+mapOfTwo...)
 	for _, text := range [...]string{"type", string(e.Type), "object"} {
-		dst = append(dst, must.Get(direct.Marshal(text))...)
+		dst = append(dst, must(direct.Marshal(text))...)
 	}
 	return append(dst, e.Object...)
 }
@@ -55,5 +54,5 @@ func (c cborFraming) AppendMessage(dst []byte, e Event) []byte { return c.Append
 
 func (cborFraming) ErrorEvent(status metav1.Status) Event {
 	status.TypeMeta = statusType
-	return Event{Type: watch.Error, Object: append([]byte(selfDescribed), must.Get(direct.Marshal(status))...)}
+	return Event{Type: watch.Error, Object: append([]byte(selfDescribed), must(direct.Marshal(status))...)}
 }

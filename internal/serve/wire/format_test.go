@@ -20,7 +20,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"pgregory.net/rapid"
 
-	"github.com/kubefan/kubefan/internal/must"
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
@@ -81,7 +80,7 @@ func officialList(f Format, k kind, metadata metav1.ListMeta, objects []object) 
 	case k.custom():
 		list = &unstructured.UnstructuredList{}
 	default:
-		list = must.Get(scheme.Scheme.New(gvk))
+		list = must(scheme.Scheme.New(gvk))
 	}
 	list.GetObjectKind().SetGroupVersionKind(gvk)
 	// Storage makes an empty list's items non-nil. The cut to metadata does not.
@@ -90,7 +89,7 @@ func officialList(f Format, k kind, metadata metav1.ListMeta, objects []object) 
 			panic(err)
 		}
 	}
-	accessor := must.Get(meta.ListAccessor(list))
+	accessor := must(meta.ListAccessor(list))
 	accessor.SetResourceVersion(metadata.ResourceVersion)
 	accessor.SetContinue(metadata.Continue)
 	accessor.SetRemainingItemCount(metadata.RemainingItemCount)
@@ -116,7 +115,7 @@ func TestObjectsAreKubeAPIServersBytes(t *testing.T) {
 		k, f := drawFormat(t)
 		o := k.draw(t)
 		held := stored(t, f.Encoding, k, o)
-		wantAnswer(t, k, f, writtenObject(t, f, held), must.Get(runtime.Encode(serializer(f), transformed(f, o))))
+		wantAnswer(t, k, f, writtenObject(t, f, held), must(runtime.Encode(serializer(f), transformed(f, o))))
 		wantAnswer(t, k, f, f.Event(watch.Added, held.Raw).Object, embedded(f.Encoding, transformed(f, o)))
 		wantBytes(t, held.Raw, embedded(f.Encoding, o))
 	})
@@ -128,7 +127,7 @@ func wantList(t rapid.TB, k kind, f Format, metadata metav1.ListMeta, objects []
 	for _, o := range objects {
 		items = append(items, stored(t, f.Encoding, k, o))
 	}
-	want := must.Get(runtime.Encode(serializer(f), officialList(f, k, metadata, objects)))
+	want := must(runtime.Encode(serializer(f), officialList(f, k, metadata, objects)))
 	wantAnswer(t, k, f, writtenList(t, f, k, metadata, items...), want)
 }
 

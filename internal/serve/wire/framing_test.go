@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"pgregory.net/rapid"
 
-	"github.com/kubefan/kubefan/internal/must"
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
@@ -50,18 +49,18 @@ func (s stream) event(t watch.EventType, o runtime.Object) Event {
 	if s.Framing == JSON {
 		return Event{Type: t, Object: embedded(JSON, o)}
 	}
-	return Event{Type: t, Object: must.Get(runtime.Encode(s.official.Serializer, o))}
+	return Event{Type: t, Object: must(runtime.Encode(s.official.Serializer, o))}
 }
 
 func (s stream) officialMessage(e Event) []byte {
 	event := &metav1.WatchEvent{Type: string(e.Type), Object: runtime.RawExtension{Raw: e.Object}}
-	return must.Get(runtime.Encode(s.official.StreamSerializer.Serializer, event))
+	return must(runtime.Encode(s.official.StreamSerializer.Serializer, event))
 }
 
 func (s stream) officialFrames(events ...Event) []byte {
 	var out bytes.Buffer
 	for _, e := range events {
-		must.Get(s.official.StreamSerializer.NewFrameWriter(&out).Write(s.officialMessage(e)))
+		must(s.official.StreamSerializer.NewFrameWriter(&out).Write(s.officialMessage(e)))
 	}
 	return out.Bytes()
 }
@@ -206,7 +205,7 @@ func TestFramingFollowsTheContentType(t *testing.T) {
 		if got != want || (err != nil) != (want == nil) {
 			t.Errorf("FramingOf(%q) = %T, %v", contentType, got, err)
 		}
-		if got != nil && must.Get(FramingOf(got.StreamType())) != got {
+		if got != nil && must(FramingOf(got.StreamType())) != got {
 			t.Errorf("%T does not recognize its own content type", got)
 		}
 	}

@@ -16,7 +16,6 @@ import (
 	kjson "sigs.k8s.io/json"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 type jsonEncoding struct{}
@@ -53,7 +52,7 @@ func (j jsonEncoding) AppendMessage(dst []byte, e Event) []byte { return j.Appen
 
 func (jsonEncoding) ErrorEvent(status metav1.Status) Event {
 	status.TypeMeta = statusType
-	return Event{Type: watch.Error, Object: must.Get(json.Marshal(status))}
+	return Event{Type: watch.Error, Object: must(json.Marshal(status))}
 }
 
 func (jsonEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, error) {
@@ -97,7 +96,7 @@ func (jsonEncoding) annotations(raw []byte) map[string]string {
 }
 
 func (jsonEncoding) withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte {
-	value := must.Get(json.Marshal(metadata))
+	value := must(json.Marshal(metadata))
 	if bytes.HasPrefix(raw, []byte(`{"apiVersion"`)) {
 		// A custom resource is a map, so its keys are in order.
 		value = []byte(gjson.GetBytes(value, `@pretty:{"sortKeys":true}|@ugly`).Raw)
@@ -194,11 +193,11 @@ func jsonListAroundItems(list *List, f Format) (head, tail []byte, err error) {
 		if list.Meta.RemainingItemCount != nil {
 			metadata["remainingItemCount"] = list.Meta.RemainingItemCount
 		}
-		compact = must.Get(json.Marshal(map[string]any{
+		compact = must(json.Marshal(map[string]any{
 			"apiVersion": list.Type.APIVersion, "kind": list.Type.Kind, "metadata": metadata, "items": items,
 		}))
 	} else {
-		compact = must.Get(json.Marshal(struct {
+		compact = must(json.Marshal(struct {
 			metav1.TypeMeta
 			Metadata metav1.ListMeta   `json:"metadata"`
 			Items    []json.RawMessage `json:"items"`

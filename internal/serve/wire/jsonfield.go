@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -16,7 +17,9 @@ type jsonMember struct{ key, value gjson.Result }
 
 // A jsonReader finds values in valid JSON. It keeps its first error, and takes a
 // value that it cannot read for an absent one.
-type jsonReader struct{ firstError }
+type jsonReader struct{ err error }
+
+func (r *jsonReader) fail(err error) { r.err = cmp.Or(r.err, err) }
 
 // members returns those of an object, so that it is scanned once however many
 // are needed. Any other value has none.

@@ -25,7 +25,6 @@ import (
 	"sigs.k8s.io/randfill"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 // This file makes random objects, and says what kube-apiserver's own code makes of them.
@@ -80,7 +79,7 @@ func (k kind) encodings() []Encoding {
 func (k kind) empty() object {
 	var o object = &unstructured.Unstructured{}
 	if !k.custom() {
-		o = must.Get(scheme.Scheme.New(k.GroupVersionKind)).(object)
+		o = must(scheme.Scheme.New(k.GroupVersionKind)).(object)
 	}
 	o.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind)
 	return o
@@ -97,7 +96,7 @@ func (k kind) draw(t *rapid.T) object {
 	if u, ok := o.(*unstructured.Unstructured); ok {
 		var metadata metav1.ObjectMeta
 		filler.Fill(&metadata)
-		u.Object["metadata"] = must.Get(runtime.DefaultUnstructuredConverter.ToUnstructured(&metadata))
+		u.Object["metadata"] = must(runtime.DefaultUnstructuredConverter.ToUnstructured(&metadata))
 		// Some of these come before the metadata, and some look like it.
 		for _, key := range []string{"data", "spec", "top"} {
 			u.Object[key] = jsonValue(3).Draw(t, key)
@@ -142,7 +141,7 @@ func serializer(f Format) runtime.Serializer {
 
 // embedded returns an object as it stands in a watch event.
 func embedded(e Encoding, o runtime.Object) []byte {
-	raw := must.Get(runtime.Encode(serializer(Format{Encoding: e}), o))
+	raw := must(runtime.Encode(serializer(Format{Encoding: e}), o))
 	if e == JSON {
 		return bytes.TrimSuffix(raw, []byte("\n"))
 	}
@@ -179,7 +178,7 @@ func fieldOf(o object, label string) string {
 		if err := path.Parse("{." + label + "}"); err != nil {
 			panic(err)
 		}
-		if found := must.Get(path.FindResults(u.Object))[0]; len(found) > 0 && found[0].Interface() != nil {
+		if found := must(path.FindResults(u.Object))[0]; len(found) > 0 && found[0].Interface() != nil {
 			return fmt.Sprint(found[0].Interface())
 		}
 		return ""

@@ -117,7 +117,7 @@ func TestParseRefusesWhatIsMalformedOrAmbiguous(t *testing.T) {
 	}
 
 	rv := protofield.Append(nil, metadataRV, "1")
-	label := protofield.Append(nil, metadataLabels, protofield.Append(nil, entryKey, "a"))
+	label := protofield.Append(nil, metadataLabels, protofield.Append(nil, 1, "a"))
 	metadata := func(fields ...[]byte) []byte { return protofield.Append(nil, bodyMetadata, slices.Concat(fields...)) }
 	enveloped := func(body ...[]byte) []byte {
 		return protofield.Append([]byte(magic), envelopeBody, slices.Concat(body...))

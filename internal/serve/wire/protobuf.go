@@ -19,7 +19,6 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/protofield"
 	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/must"
 )
 
 // An object in protobuf is the magic and then an envelope, runtime.Unknown, that
@@ -46,9 +45,6 @@ const (
 	metadataRV          protowire.Number = 6
 	metadataLabels      protowire.Number = 11
 	metadataAnnotations protowire.Number = 12
-
-	entryKey   protowire.Number = 1
-	entryValue protowire.Number = 2
 
 	eventType    protowire.Number = 1
 	eventObject  protowire.Number = 2
@@ -81,13 +77,13 @@ func (protobufEncoding) ReadEvents(stream io.Reader) EventReader {
 		} else if err != nil {
 			return Event{}, err
 		}
-		var r protoReader
+		var r protofield.Reader
 		e := Event{
-			Type:   watch.EventType(r.bytes(frame, eventType)),
-			Object: bytes.Clone(r.bytes(frame, eventObject, extensionRaw)),
+			Type:   watch.EventType(r.Bytes(frame, eventType)),
+			Object: bytes.Clone(r.Bytes(frame, eventObject, extensionRaw)),
 		}
-		if r.err != nil {
-			return Event{}, r.err
+		if r.Err() != nil {
+			return Event{}, r.Err()
 		}
 		return checkEvent(e)
 	}
@@ -107,7 +103,7 @@ func (protobufEncoding) AppendMessage(dst []byte, e Event) []byte {
 }
 
 func (protobufEncoding) ErrorEvent(status metav1.Status) Event {
-	body := must.Get(status.Marshal())
+	body := must(status.Marshal())
 	return Event{Type: watch.Error, Object: closeEnvelope(append(openEnvelope(nil, statusType, len(body)), body...))}
 }
 
@@ -116,31 +112,31 @@ func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, err
 	if !ok {
 		return nil, errors.New("object is not in Kubernetes' protobuf encoding")
 	}
-	var r protoReader
-	body := r.bytes(envelope, envelopeBody)
-	metadata := r.bytes(body, bodyMetadata)
+	var r protofield.Reader
+	body := r.Bytes(envelope, envelopeBody)
+	metadata := r.Bytes(body, bodyMetadata)
 	attributes := selector.Attributes{
-		Namespace: string(r.bytes(metadata, metadataNamespace)),
-		Name:      string(r.bytes(metadata, metadataName)),
+		Namespace: string(r.Bytes(metadata, metadataNamespace)),
+		Name:      string(r.Bytes(metadata, metadataName)),
 		Fields:    make([]string, len(schema.Fields)),
 	}
-	for key, value := range r.entries(metadata, metadataLabels) {
+	for key, value := range r.Entries(metadata, metadataLabels) {
 		attributes.Labels = append(attributes.Labels, selector.Term{Key: key, Value: value})
 	}
 	for i, field := range schema.Fields {
 		switch field.Type {
 		case selector.Text:
-			attributes.Fields[i] = string(r.bytes(body, field.Protobuf...))
+			attributes.Fields[i] = string(r.Bytes(body, field.Protobuf...))
 		case selector.Boolean:
-			attributes.Fields[i] = strconv.FormatBool(r.varint(body, field.Protobuf...) != 0)
+			attributes.Fields[i] = strconv.FormatBool(r.Varint(body, field.Protobuf...) != 0)
 		case selector.Integer:
-			attributes.Fields[i] = strconv.Itoa(int(int32(r.varint(body, field.Protobuf...))))
+			attributes.Fields[i] = strconv.Itoa(int(int32(r.Varint(body, field.Protobuf...))))
 		}
 	}
-	rv := r.bytes(metadata, metadataRV)
+	rv := r.Bytes(metadata, metadataRV)
 	switch {
-	case r.err != nil:
-		return nil, r.err
+	case r.Err() != nil:
+		return nil, r.Err()
 	case metadata == nil:
 		return nil, errNoMetadata
 	}
@@ -148,16 +144,16 @@ func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, err
 }
 
 func (protobufEncoding) WithRV(raw []byte, rv uint64) []byte {
-	return replaceField([]byte(magic), raw[len(magic):], []byte(formatRV(rv)), envelopeBody, bodyMetadata, metadataRV)
+	return protofield.Replace([]byte(magic), raw[len(magic):], []byte(formatRV(rv)), envelopeBody, bodyMetadata, metadataRV)
 }
 
 func (protobufEncoding) annotations(raw []byte) map[string]string {
-	var r protoReader
-	return maps.Collect(r.entries(r.bytes(raw[len(magic):], envelopeBody, bodyMetadata), metadataAnnotations))
+	var r protofield.Reader
+	return maps.Collect(r.Entries(r.Bytes(raw[len(magic):], envelopeBody, bodyMetadata), metadataAnnotations))
 }
 
 func (protobufEncoding) withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte {
-	return replaceField([]byte(magic), raw[len(magic):], must.Get(metadata.Marshal()), envelopeBody, bodyMetadata)
+	return protofield.Replace([]byte(magic), raw[len(magic):], must(metadata.Marshal()), envelopeBody, bodyMetadata)
 }
 
 func (protobufEncoding) metadataOnly(raw []byte, as metav1.TypeMeta) []byte {
@@ -169,11 +165,11 @@ func (protobufEncoding) metadataOnly(raw []byte, as metav1.TypeMeta) []byte {
 // bodyOf returns the body of an object. The body of its metadata-only form is
 // the one field of that body which holds the metadata.
 func bodyOf(raw []byte, metadataOnly bool) []byte {
-	var r protoReader
-	body := r.bytes(raw[len(magic):], envelopeBody)
+	var r protofield.Reader
+	body := r.Bytes(raw[len(magic):], envelopeBody)
 	if metadataOnly {
-		field := r.one(body, bodyMetadata, protowire.BytesType)
-		return body[field.start:field.end]
+		field := r.One(body, bodyMetadata, protowire.BytesType)
+		return body[field.Start:field.End]
 	}
 	return body
 }
@@ -181,7 +177,7 @@ func bodyOf(raw []byte, metadataOnly bool) []byte {
 func (protobufEncoding) writeList(w io.Writer, list *List, f Format) error {
 	var before, after []byte // the items
 	items := listItems
-	if metadata := must.Get(list.Meta.Marshal()); f.Metadata == metav1beta1.SchemeGroupVersion.Version {
+	if metadata := must(list.Meta.Marshal()); f.Metadata == metav1beta1.SchemeGroupVersion.Version {
 		// This one kind of list has its two fields the other way round.
 		items, after = listMetadata, protofield.Append(nil, listItems, metadata)
 	} else {
@@ -225,6 +221,6 @@ func ProtobufBody(o *Object) []byte { return bodyOf(o.Raw, false) }
 // ProtobufUID returns the UID of a stored object.
 func ProtobufUID(o *Object) types.UID {
 	const metadataUID protowire.Number = 5
-	var r protoReader
-	return types.UID(r.bytes(ProtobufBody(o), bodyMetadata, metadataUID))
+	var r protofield.Reader
+	return types.UID(r.Bytes(ProtobufBody(o), bodyMetadata, metadataUID))
 }

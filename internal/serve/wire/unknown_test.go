@@ -11,7 +11,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kubefan/kubefan/internal/kube/protofield"
-	"github.com/kubefan/kubefan/internal/must"
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
@@ -36,7 +35,7 @@ func fromTheFuture(e Encoding, o object) []byte {
 	metadata = protowire.AppendFixed32(protowire.AppendTag(bytes.Clone(metadata), future+1, protowire.Fixed32Type), 1)
 	body := append(protofield.Append(nil, bodyMetadata, protofield.Append(metadata, future, newInMetadata)), rest...)
 	envelope.Raw = protofield.Append(body, future, newInBody)
-	return append([]byte(magic), must.Get(envelope.Marshal())...)
+	return append([]byte(magic), must(envelope.Marshal())...)
 }
 
 func TestUnknownFieldsSurviveEverySplice(t *testing.T) {

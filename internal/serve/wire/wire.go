@@ -166,15 +166,6 @@ func checkEvent(e Event) (Event, error) {
 	return Event{}, errors.New("watch event has an unknown type or no object")
 }
 
-// A firstError keeps the first of the errors that it is told of.
-type firstError struct{ err error }
-
-func (f *firstError) fail(err error) {
-	if f.err == nil {
-		f.err = err
-	}
-}
-
 // A stickyWriter keeps its first error and drops every write after it.
 type stickyWriter struct {
 	w   io.Writer
@@ -185,4 +176,12 @@ func (s *stickyWriter) write(p []byte) {
 	if s.err == nil {
 		_, s.err = s.w.Write(p)
 	}
+}
+
+// must unwraps the result of a call that cannot fail, such as encoding a value whose type always encodes.
+func must[T any](result T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return result
 }

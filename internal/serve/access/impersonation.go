@@ -1,0 +1,90 @@
+package access
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+)
+
+// ActingUser returns whom a caller acts as in a request, which is the caller itself
+// unless it impersonates another.
+func (c *Controller) ActingUser(ctx context.Context, caller *Caller, info *request.RequestInfo) (user.Info, error) {
+	if err := caller.Verified(); err != nil {
+		return nil, err
+	}
+	return (&inquiry{controller: c, caller: caller, info: info}).impersonate(ctx, caller.User)
+}
+
+// Identity returns as whom a caller's request is forwarded. Impersonation cannot
+// be nested, so that of a caller with a certificate is decided here.
+func (c *Controller) Identity(ctx context.Context, caller *Caller, info *request.RequestInfo) (upstream.Identity, error) {
+	if caller.kind != certificateCredential {
+		return upstream.Identity{Token: caller.token, Impersonation: caller.impersonation}, nil
+	}
+	as, err := c.ActingUser(ctx, caller, info)
+	return upstream.Identity{User: as}, err
+}
+
+// impersonate returns the user that the caller, who is u, acts as.
+func (q *inquiry) impersonate(ctx context.Context, u user.Info) (user.Info, error) {
+	switch {
+	case q.caller.impersonation == nil:
+		return u, nil
+	case q.controller.options.ConstrainedImpersonation:
+		return q.runFilter(ctx, u, impersonation.WithConstrainedImpersonation)
+	default:
+		return q.runFilter(ctx, u, impersonation.WithImpersonation)
+	}
+}
+
+type impersonationFilter func(http.Handler, authorizer.UnconditionalAuthorizer, runtime.NegotiatedSerializer) http.Handler
+
+// runFilter applies kube-apiserver's rules for impersonation. They are only to be had as an
+// HTTP filter, so it runs one on a request of its own. The filter is new each time, since
+// it would remember its answers.
+func (q *inquiry) runFilter(ctx context.Context, u user.Info, filter impersonationFilter) (user.Info, error) {
+	var unanswered error
+	cluster := authorizer.AuthorizerFunc(func(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+		allowed, reason, err := q.review(ctx, a)
+		if allowed {
+			return authorizer.DecisionAllow, reason, nil
+		}
+		if err != nil {
+			unanswered = err
+		}
+		return authorizer.DecisionNoOpinion, reason, err
+	})
+
+	var as user.Info
+	admit := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { as, _ = request.UserFrom(r.Context()) })
+	r, err := http.NewRequestWithContext(request.WithUser(request.WithRequestInfo(ctx, q.info), u), http.MethodGet, "/", nil)
+	if err != nil {
+		return nil, err
+	}
+	r.Header = q.caller.impersonation.Clone()
+	refusal := httptest.NewRecorder()
+	filter(admit, cluster, scheme.Codecs).ServeHTTP(refusal, r)
+
+	switch {
+	case as != nil:
+		return as, nil
+	case unanswered != nil:
+		return nil, unanswered
+	}
+	var status apierrors.StatusError
+	if err := json.Unmarshal(refusal.Body.Bytes(), &status.ErrStatus); err != nil {
+		return nil, apierrors.NewInternalError(err)
+	}
+	return nil, &status
+}

@@ -1,0 +1,144 @@
+package access
+
+import (
+	"slices"
+	"strings"
+	"unique"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/component-helpers/auth/rbac/validation"
+)
+
+// A check is the part of one SubjectAccessReview that RBAC reads. A lease keeps its
+// checks, so that a change to RBAC can find the leases that it concerns.
+type check struct {
+	user   user.Info
+	common unique.Handle[commonAttributes]
+	name   string
+}
+
+func checkOf(a authorizer.Attributes) check {
+	t := commonAttributes{
+		aboutResource: a.IsResourceRequest(), path: a.GetPath(), verb: a.GetVerb(),
+		group: a.GetAPIGroup(), resource: a.GetResource(), subresource: a.GetSubresource(), namespace: a.GetNamespace(),
+	}
+	return check{a.GetUser(), unique.Make(t), a.GetName()}
+}
+
+func (c check) allowedBy(rules []rbacv1.PolicyRule) bool {
+	t := c.common.Value()
+	asked := rbacv1.PolicyRule{Verbs: []string{t.verb}}
+	if t.aboutResource {
+		resource := strings.TrimSuffix(t.resource+"/"+t.subresource, "/")
+		asked.APIGroups, asked.Resources, asked.ResourceNames = []string{t.group}, []string{resource}, []string{c.name}
+	} else {
+		asked.NonResourceURLs = []string{t.path}
+	}
+	allowed, _ := validation.Covers(rules, []rbacv1.PolicyRule{asked})
+	return allowed
+}
+
+// A binding is a RoleBinding, or with no namespace a ClusterRoleBinding.
+type binding struct {
+	namespace string
+	role      cache.ObjectName // with no namespace, a ClusterRole
+	subjects  []rbacv1.Subject
+}
+
+func newBinding(namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject) *binding {
+	b := &binding{namespace: namespace, role: cache.ObjectName{Name: role.Name}, subjects: subjects}
+	if role.Kind == "Role" {
+		b.role.Namespace = namespace
+	}
+	return b
+}
+
+func (b *binding) appliesTo(c check) bool {
+	if b.namespace != "" && b.namespace != c.common.Value().namespace {
+		return false
+	}
+	return slices.ContainsFunc(b.subjects, func(s rbacv1.Subject) bool {
+		switch s.Kind {
+		case rbacv1.GroupKind:
+			return slices.Contains(c.user.GetGroups(), s.Name)
+		case rbacv1.ServiceAccountKind:
+			if s.Namespace == "" {
+				s.Namespace = b.namespace
+			}
+			return serviceaccount.MatchesUsername(s.Namespace, s.Name, c.user.GetName())
+		default:
+			return s.Name == c.user.GetName()
+		}
+	})
+}
+
+// A loss is the permissions that one change to RBAC may have taken away. It only says
+// which leases to review again: another rule or authorizer may still allow them.
+type loss struct {
+	bindings []*binding // of one role, cut down to the subjects that lose; never empty
+	// had and has are the rules that those subjects held and hold. If the
+	// role has not been seen, had is unknown and stands for every rule.
+	had, has []rbacv1.PolicyRule
+	unknown  bool
+}
+
+func (l *loss) affects(c check) bool {
+	return slices.ContainsFunc(l.bindings, func(b *binding) bool { return b.appliesTo(c) }) &&
+		(l.unknown || c.allowedBy(l.had)) && !c.allowedBy(l.has)
+}
+
+// A policy is the cluster's RBAC objects. Its methods record a change and return
+// what that may have taken away, or nil.
+type policy struct {
+	roles    map[cache.ObjectName][]rbacv1.PolicyRule
+	bindings map[cache.ObjectName]*binding
+}
+
+func (p *policy) setRole(name cache.ObjectName, rules []rbacv1.PolicyRule, exists bool) *loss {
+	l := &loss{had: p.roles[name], has: rules}
+	if p.roles[name] = rules; !exists {
+		delete(p.roles, name)
+	}
+	if kept, _ := validation.Covers(l.has, l.had); kept {
+		return nil
+	}
+	for _, b := range p.bindings {
+		if b.role == name {
+			l.bindings = append(l.bindings, b)
+		}
+	}
+	if len(l.bindings) == 0 {
+		return nil
+	}
+	return l
+}
+
+// setBinding takes nil for a deletion.
+func (p *policy) setBinding(name cache.ObjectName, b *binding) *loss {
+	old := p.bindings[name]
+	if p.bindings[name] = b; b == nil {
+		delete(p.bindings, name)
+	}
+	if old == nil {
+		return nil
+	}
+	gone := slices.DeleteFunc(slices.Clone(old.subjects), func(s rbacv1.Subject) bool {
+		return b != nil && b.role == old.role && slices.Contains(b.subjects, s)
+	})
+	if len(gone) == 0 {
+		return nil
+	}
+	rules, known := p.roles[old.role]
+	return &loss{bindings: []*binding{{old.namespace, old.role, gone}}, had: rules, unknown: !known}
+}
+
+// widened returns l with the rules that its role has gained since. Roles and
+// bindings arrive on separate watches, so l may have been worked out from old rules.
+func (p *policy) widened(l loss) *loss {
+	l.had = slices.Concat(l.had, p.roles[l.bindings[0].role])
+	return &l
+}

@@ -1,0 +1,222 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+)
+
+// A review costs the upstream as much as a get, so reviews have a budget. A flow, which is
+// one caller as in Caller.Flow, has only a few in line for it at once, and so cannot crowd out the others.
+const (
+	reviewsPerSecond = 2000
+	reviewsPerFlow   = 16
+	// An upstream that is slower than the budget would queue the rest until they time out.
+	reviewsAtOnce = 64
+	budgetWait    = 30 * time.Second
+	// Beyond these a flow's line is full. Anybody can make up tokens, whereas each
+	// access review is for a watch or list that counts against its caller's limits.
+	maxQueuedTokenReviews  = 1000
+	maxQueuedAccessReviews = 30_000
+)
+
+// ErrMayNotReview is the 503 for a read that could not be reviewed because the
+// gateway lacks the permission.
+var ErrMayNotReview = apierrors.NewServiceUnavailable("kubefan may not create TokenReviews and SubjectAccessReviews; bind its account to the ClusterRole system:auth-delegator")
+
+var errDeniedWhileStarting = upstream.Unavailable(errors.New("it refused a review while it was not ready"))
+
+// A reviewer asks the cluster about tokens and access.
+type reviewer struct {
+	upstream         *upstream.Client
+	budget           *rate.Limiter
+	inFlight         *semaphore.Weighted
+	tokens, accesses reviewKind
+
+	mu    sync.Mutex // guards flows
+	flows map[string]*flowQueue
+}
+
+// A reviewKind is one of the two resources that are created to ask the cluster.
+type reviewKind struct {
+	client    rest.Interface
+	resource  string
+	maxQueued int
+	sent      atomic.Int64
+}
+
+type flowQueue struct {
+	turns   chan struct{}
+	members int
+}
+
+func newReviewer(client *upstream.Client, cluster kubernetes.Interface) *reviewer {
+	return &reviewer{
+		upstream: client,
+		budget:   rate.NewLimiter(reviewsPerSecond, reviewsPerSecond),
+		tokens:   reviewKind{client: cluster.AuthenticationV1().RESTClient(), resource: "tokenreviews", maxQueued: maxQueuedTokenReviews},
+		accesses: reviewKind{client: cluster.AuthorizationV1().RESTClient(), resource: "subjectaccessreviews", maxQueued: maxQueuedAccessReviews},
+		inFlight: semaphore.NewWeighted(reviewsAtOnce),
+		flows:    map[string]*flowQueue{},
+	}
+}
+
+// token returns whom a token names. Its only 401 means that the token is invalid.
+func (r *reviewer) token(ctx context.Context, flow, token string) (user.Info, error) {
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
+	if err := r.create(ctx, flow, &r.tokens, review); err != nil {
+		return nil, err
+	}
+	u := review.Status.User
+	if !review.Status.Authenticated || u.Username == "" {
+		return nil, errUnauthorized
+	}
+	extra := make(map[string][]string, len(u.Extra))
+	for key, values := range u.Extra {
+		extra[key] = values
+	}
+	return &user.DefaultInfo{Name: u.Username, UID: u.UID, Groups: u.Groups, Extra: extra}, nil
+}
+
+// access asks whether attributes are allowed. Their selectors, if they have any,
+// are those of info.
+func (r *reviewer) access(ctx context.Context, flow string, a authorizer.Attributes, info *request.RequestInfo) (allowed bool, reason string, err error) {
+	u := a.GetUser()
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: u.GetName(), UID: u.GetUID(), Groups: u.GetGroups(), Extra: map[string]authorizationv1.ExtraValue{},
+	}}
+	for key, values := range u.GetExtra() {
+		review.Spec.Extra[key] = values
+	}
+	if a.IsResourceRequest() {
+		review.Spec.ResourceAttributes = resourceAttributes(a, info)
+	} else {
+		review.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: a.GetVerb(), Path: a.GetPath()}
+	}
+
+	if err := r.create(ctx, flow, &r.accesses, review); err != nil {
+		return false, "", err
+	}
+	if status := review.Status; !status.Allowed && !status.Denied && status.EvaluationError != "" {
+		return false, "", upstream.Unavailable(fmt.Errorf("its authorizer failed: %s", status.EvaluationError))
+	}
+	return review.Status.Allowed, review.Status.Reason, nil
+}
+
+func resourceAttributes(a authorizer.Attributes, info *request.RequestInfo) *authorizationv1.ResourceAttributes {
+	attributes := &authorizationv1.ResourceAttributes{
+		Verb: a.GetVerb(), Group: a.GetAPIGroup(), Version: a.GetAPIVersion(),
+		Resource: a.GetResource(), Subresource: a.GetSubresource(), Namespace: a.GetNamespace(), Name: a.GetName(),
+	}
+	// Sent raw, the cluster parses them just as it would have in the request itself.
+	if requirements, _ := a.GetFieldSelector(); len(requirements) > 0 {
+		attributes.FieldSelector = &authorizationv1.FieldSelectorAttributes{RawSelector: info.FieldSelector}
+	}
+	if requirements, _ := a.GetLabelSelector(); len(requirements) > 0 {
+		attributes.LabelSelector = &authorizationv1.LabelSelectorAttributes{RawSelector: info.LabelSelector}
+	}
+	return attributes
+}
+
+// create sends a review within the budget and reads the answer back into it. It
+// fails only with a 429 or 503, since a refusal of the gateway is not the caller's.
+func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, review runtime.Object) error {
+	done, err := r.awaitTurn(ctx, flow, kind.maxQueued)
+	if err != nil {
+		return err
+	}
+	defer done()
+
+	kind.sent.Add(1)
+	// At a high verbosity client-go logs bodies, and that of a TokenReview is a token.
+	limited, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), upstream.RequestTimeout)
+	defer cancel()
+	err = kind.client.Post().Resource(kind.resource).Body(review).Do(limited).Into(review)
+	switch r.upstream.Observe(err); {
+	case err == nil:
+		return nil
+	case apierrors.IsForbidden(err):
+		return ErrMayNotReview
+	}
+	return upstream.Unavailable(err)
+}
+
+func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (done func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, budgetWait)
+	defer cancel()
+	overBudget := func() error {
+		return apierrors.NewTooManyRequests(fmt.Sprintf("kubefan's budget of %d access reviews a second is used up", reviewsPerSecond), 1)
+	}
+
+	queue := r.join(flow, maxQueued)
+	if queue == nil {
+		return nil, overBudget()
+	}
+	select {
+	case queue.turns <- struct{}{}:
+	case <-ctx.Done():
+		r.leave(flow)
+		return nil, overBudget()
+	}
+	endTurn := func() {
+		<-queue.turns
+		r.leave(flow)
+	}
+	if r.inFlight.Acquire(ctx, 1) != nil {
+		endTurn()
+		return nil, overBudget()
+	}
+	done = func() {
+		r.inFlight.Release(1)
+		endTurn()
+	}
+	if err = r.upstream.Away(); err == nil && r.budget.Wait(ctx) != nil {
+		err = overBudget()
+	}
+	if err != nil {
+		done()
+		return nil, err
+	}
+	return done, nil
+}
+
+// join returns nil if the line is full.
+func (r *reviewer) join(flow string, maxQueued int) *flowQueue {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.flows[flow] == nil {
+		r.flows[flow] = &flowQueue{turns: make(chan struct{}, reviewsPerFlow)}
+	}
+	if r.flows[flow].members >= maxQueued {
+		return nil
+	}
+	r.flows[flow].members++
+	return r.flows[flow]
+}
+
+func (r *reviewer) leave(flow string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.flows[flow].members--; r.flows[flow].members == 0 {
+		delete(r.flows, flow)
+	}
+}

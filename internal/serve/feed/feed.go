@@ -1,0 +1,100 @@
+// Package feed keeps mirrors filled from the upstream, and proves them fresh.
+//
+// The main hazard is a gap: a mirror that has missed a change, and goes on as if it had
+// not. So a Feed lasts only for as long as it can follow its resource without one. Then it
+// closes its mirror, whose watchers are told to list again, and the Pool starts another
+// Feed for the next reader.
+//
+// Readers see a feed through the interface Source, which views and kubefan node implement too.
+package feed
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+// retryInterval is the usual pause before a failed request is made again.
+const retryInterval = 200 * time.Millisecond
+
+// A Feed fills one mirror and keeps it current.
+type Feed struct {
+	Resource *catalog.Resource
+	// Contents are set before filled is closed, unless the fill failed.
+	Contents
+	filled chan struct{}
+
+	pool      *Pool
+	selection upstream.Selection      // its format is what the mirror stores
+	started   time.Time               // the fill reflects every write that had finished by then
+	ctx       context.Context         // ends when the feed stops
+	stop      context.CancelCauseFunc // the cause is what watchers are told
+	size      atomic.Int64            // the bytes that it counts for in the pool's memory
+
+	provenAfter atomic.Int64 // the time.Duration from started to the last proof; only reported
+	interrupted atomic.Bool  // set from a fault of the watch until it is open again
+
+	barriers SharedCall[uint64]
+	probes   probes
+	check    selfCheck
+}
+
+var _ Source = (*Feed)(nil)
+
+func newFeed(ctx context.Context, pool *Pool, r *catalog.Resource, encoding wire.Encoding) *Feed {
+	f := &Feed{Resource: r, filled: make(chan struct{}), pool: pool, started: time.Now()}
+	f.selection = upstream.Selection{Path: r.Path(metav1.NamespaceAll), Format: wire.Format{Encoding: encoding}, Schema: r.Schema}
+	if r.Origin == catalog.Custom && encoding == wire.Protobuf {
+		// The upstream has a custom resource in protobuf only as metadata.
+		f.selection.Format, f.selection.Schema = upstream.MetadataFormat(encoding), selector.MetadataOnly
+	}
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", r.String(), "encoding", encoding.MediaType()))
+	f.ctx, f.stop = context.WithCancelCause(ctx)
+	return f
+}
+
+// run blocks until the feed has stopped.
+func (f *Feed) run() { Follow(f.ctx, f.pool.client, f.selection, &mirrorWriter{Feed: f}) }
+
+// stopIfRefused stops the feed if err says that the resource is gone or that the
+// gateway may no longer read it.
+func (f *Feed) stopIfRefused(err error) bool {
+	refused := (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) && f.pool.client.Ready()
+	if refused {
+		f.stop(refusedWith(err))
+	}
+	return refused
+}
+
+// restart stops the feed and tells its watchers to list again.
+func (f *Feed) restart(why string) {
+	f.stop(apierrors.NewResourceExpired(fmt.Sprintf("kubefan is refilling its mirror of %s: %s", f.Resource, why)))
+}
+
+// pause waits for d, and reports whether the feed is still running.
+func (f *Feed) pause(d time.Duration) bool {
+	select {
+	case <-f.ctx.Done():
+	case <-time.After(d):
+	}
+	return f.ctx.Err() == nil
+}
+
+func (f *Feed) isFilled() bool {
+	select {
+	case <-f.filled:
+		return true
+	default:
+		return false
+	}
+}

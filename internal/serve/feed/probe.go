@@ -1,0 +1,141 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/mirror"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+)
+
+const (
+	// ProbeTimeout is the shortest watch on which kube-apiserver sends a bookmark.
+	ProbeTimeout = 3 * time.Second
+	// proofTimeout leaves room for a probe that began too early to help, and the next.
+	proofTimeout = 2 * ProbeTimeout
+	// maxBypassing is how many reads at once may be answered elsewhere to avoid a probe.
+	maxBypassing = 2
+)
+
+// probes counts the readers of one feed that need a probe.
+type probes struct {
+	mu        sync.Mutex         // guards the fields below
+	bypassing int                // reads that are being answered elsewhere instead
+	waiting   int                // reads that wait for a probe
+	stop      context.CancelFunc // ends the probing; set while waiting > 0
+}
+
+// bypass calls a read's Freshness.Bypass if so few readers need a proof that a probe is not
+// worth waiting for. It reports whether the read is being answered elsewhere.
+func (p *probes) bypass(elsewhere func(done func()) bool) bool {
+	p.mu.Lock()
+	few := p.waiting == 0 && p.bypassing < maxBypassing
+	if few {
+		p.bypassing++
+	}
+	p.mu.Unlock()
+	if !few {
+		return false
+	}
+
+	done := sync.OnceFunc(func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.bypassing--
+	})
+	if elsewhere(done) {
+		return true
+	}
+	done()
+	return false
+}
+
+// waitForProbe blocks until the mirror is complete up to rv, which a barrier must have
+// reached. All who wait share the same probes.
+func (f *Feed) waitForProbe(ctx context.Context, rv uint64) error {
+	if f.Mirror.RV() >= rv {
+		return nil
+	}
+
+	p := &f.probes
+	p.mu.Lock()
+	if p.waiting++; p.waiting == 1 {
+		var probing context.Context
+		probing, p.stop = context.WithCancel(f.ctx)
+		go f.keepProbing(probing)
+	}
+	p.mu.Unlock()
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.waiting--; p.waiting == 0 {
+			p.stop()
+		}
+	}()
+
+	ctx, cancel := context.WithTimeoutCause(ctx, proofTimeout, ErrUnproven)
+	defer cancel()
+	since := time.Now()
+	err := f.Mirror.WaitFor(ctx, rv)
+	f.pool.counters.countProofWait(time.Since(since), err != nil && errors.Is(context.Cause(ctx), ErrUnproven))
+	if err != nil && !errors.Is(err, mirror.ErrClosed) {
+		return ErrUnproven
+	}
+	return err
+}
+
+func (f *Feed) keepProbing(ctx context.Context) {
+	for {
+		// After a success the readers that it served need a moment to leave.
+		pause := 10 * time.Millisecond
+		if err := f.probe(ctx); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).V(2).Info("A probe proved nothing", "err", err)
+			pause = retryInterval
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// probe watches from the mirror's RV until a bookmark. That proves that nothing
+// changed between the probe's last event and the bookmark, so a mirror that has
+// applied the one is complete up to the other. The end of the stream proves nothing.
+func (f *Feed) probe(ctx context.Context) error {
+	f.pool.counters.probes.Add(1)
+	lastChange := f.Mirror.RV()
+	metadata := upstream.Selection{Path: f.selection.Path, Format: upstream.MetadataFormat(f.selection.Format.Encoding), Schema: selector.MetadataOnly}
+	s, err := f.pool.client.Watch(ctx, metadata, lastChange, ProbeTimeout)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+
+	for {
+		event, o, err := s.Next()
+		if err != nil {
+			return err
+		}
+		if event.Type != watch.Bookmark {
+			lastChange = o.RV
+			continue
+		}
+		if err := f.checkIfRequired(); err != nil {
+			return err
+		}
+		if err := f.Mirror.WaitFor(ctx, lastChange); err != nil {
+			return err
+		}
+		f.Mirror.Advance(o.RV)
+		f.noteProof()
+		return nil
+	}
+}

@@ -1,0 +1,143 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/mirror"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+const (
+	checkPageSize    = 5000
+	checkPageTimeout = time.Minute
+	maxCheckPause    = 30 * time.Second
+)
+
+// selfCheck is the state of a feed's comparisons with the upstream.
+type selfCheck struct {
+	// required is set from the loss of a connection until the next comparison.
+	// etcd may have been restored meanwhile, and a watch from a revision of the
+	// old history would then go on, with no error, in the new one.
+	required atomic.Bool
+
+	mu sync.Mutex // admits one required comparison at a time, and guards the fields below
+	// A comparison is a list, so a server that is still recovering is given time.
+	failure error
+	pause   time.Duration
+	retryAt time.Time
+}
+
+// checkIfRequired compares the mirror with the upstream if a connection has been lost
+// since the last comparison. It must succeed before the mirror's RV may move.
+func (f *Feed) checkIfRequired() error {
+	if !f.check.required.Load() {
+		return nil
+	}
+	f.check.mu.Lock()
+	defer f.check.mu.Unlock()
+	if !f.check.required.Load() {
+		return nil
+	}
+	c := &f.check
+	if time.Now().Before(c.retryAt) {
+		return c.failure
+	}
+	if _, err := f.barrier(); err != nil {
+		return err
+	}
+	switch c.failure = f.compare(); {
+	case c.failure == nil:
+		c.pause = 0
+		c.required.Store(false)
+	case apierrors.IsResourceExpired(c.failure):
+		f.restart("the upstream was away, and has compacted the revision that the mirror is at")
+	default:
+		c.pause = min(max(2*c.pause, retryInterval), maxCheckPause)
+		c.retryAt = time.Now().Add(wait.Jitter(c.pause, 0.5))
+	}
+	return c.failure
+}
+
+// keepChecking compares the mirror with the upstream from time to time, and soon
+// after a lost connection: on a quiet resource no event would come to cause that check.
+func (f *Feed) keepChecking() {
+	interval := f.pool.options.SelfCheckInterval
+	for due := time.Now().Add(wait.Jitter(interval, 0.2)); f.pause(min(interval, time.Second)); {
+		err := f.checkIfRequired()
+		if err == nil && time.Now().After(due) {
+			if _, err = f.barrier(); err == nil {
+				err = f.compare()
+			}
+			due = time.Now().Add(wait.Jitter(interval, 0.2))
+		}
+		if err != nil {
+			klog.FromContext(f.ctx).V(2).Info("Could not compare the mirror with the upstream", "err", err)
+		}
+	}
+}
+
+// compare checks the mirror's names and resourceVersions against a list at the
+// same revision. If they differ it stops the feed.
+func (f *Feed) compare() error {
+	snapshot, err := f.Mirror.Snapshot(selector.Everything, mirror.Latest)
+	if err != nil {
+		return err
+	}
+	held := map[string]uint64{}
+	for _, o := range snapshot.List("", 0) {
+		held[o.Key] = o.RV
+	}
+
+	query := url.Values{"resourceVersion": {strconv.FormatUint(snapshot.RV, 10)}, "resourceVersionMatch": {string(metav1.ResourceVersionMatchExact)}}
+	for {
+		query.Set("limit", strconv.Itoa(checkPageSize))
+		ctx, cancel := context.WithTimeout(f.ctx, checkPageTimeout)
+		page, err := f.pool.client.ListMetadata(ctx, f.selection.Path, f.selection.Format.Encoding, query)
+		cancel()
+		if err != nil {
+			return err
+		}
+		for i := range page.Items {
+			item := &page.Items[i]
+			key := wire.Key(item.Namespace, item.Name)
+			if strconv.FormatUint(held[key], 10) != item.ResourceVersion {
+				return f.diverged(fmt.Sprintf("at revision %d it lacks the upstream's version of an object", snapshot.RV))
+			}
+			delete(held, key)
+		}
+		if page.Continue == "" {
+			break
+		}
+		query = url.Values{"continue": {page.Continue}}
+	}
+	if len(held) > 0 {
+		return f.diverged(fmt.Sprintf("at revision %d it holds %d objects that the upstream lacks", snapshot.RV, len(held)))
+	}
+	f.pool.counters.selfChecks.Add(1)
+	return nil
+}
+
+// diverged stops a feed whose mirror contradicts the upstream. The details go to
+// the log alone, as they may name objects that a watcher is not allowed to see.
+func (f *Feed) diverged(details string) error {
+	err := errors.New(details)
+	if f.ctx.Err() == nil {
+		f.pool.counters.mismatches.Add(1)
+		klog.FromContext(f.ctx).Error(err, "A mirror differs from the upstream and will be refilled")
+		f.restart("it differs from the upstream")
+	}
+	return err
+}

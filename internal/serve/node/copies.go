@@ -1,0 +1,96 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/feed"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/view"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+// copies hold one node's objects. They have each resource in both encodings from
+// the start: neither can be made from the other, nor be fetched during an outage.
+type copies []*localCopy
+
+// newCopies holds the node's view in a gateway, or else what the Node authorizer lets it watch.
+func newCopies(node string, resources []*catalog.Resource, gateway bool) (all copies) {
+	for _, r := range resources {
+		_, referenced := view.Referenced[r.GroupResource()]
+		selection := upstream.Selection{Path: r.Path(metav1.NamespaceAll), Schema: r.Schema, NoBookmarks: referenced}
+		if gateway {
+			selection.Path = view.NodePrefix + node + selection.Path
+		} else {
+			selection.FieldSelector = view.NodeField(r.GroupResource(), node).String()
+		}
+		for _, selection.Format.Encoding = range []wire.Encoding{wire.Protobuf, wire.JSON} {
+			c := &localCopy{resource: r, selection: selection, referenced: referenced}
+			c.state.Store(&copyState{lack: errors.New("the first sync is under way")})
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// run keeps the copies current until ctx ends.
+func (all copies) run(ctx context.Context, client *upstream.Client) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, c := range all {
+		running.Go(func() { c.run(ctx, client) })
+	}
+	// A quiet journal would keep its old objects, former Secrets among them.
+	wait.UntilWithContext(ctx, func(context.Context) {
+		for _, c := range all {
+			if m := c.state.Load().Mirror; m != nil {
+				m.Trim(journalSize)
+			}
+		}
+	}, time.Minute)
+}
+
+// Source is as in view.NodeObjects. It fails if the node has yet to hear of the resource.
+func (all copies) Source(_ context.Context, _ string, read view.Read) (feed.Source, error) {
+	c := all[slices.IndexFunc(all, func(c *localCopy) bool {
+		return c.resource == read.Resource && c.selection.Format.Encoding == read.Encoding
+	})]
+	state := c.state.Load()
+	switch {
+	case state.Mirror == nil:
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan node has no copy of %s: %v", read.Resource.GroupResource(), state.lack))
+	case c.referenced:
+		return view.NewMemberSource(read, func(context.Context, feed.Freshness) (view.MemberState, error) {
+			return view.MemberState{Members: state.members, Contents: state.Contents, ResourceVersion: state.rv}, nil
+		})
+	default:
+		return &copySource{Contents: state.Contents}, nil
+	}
+}
+
+// unreadiness does not wait for a referenced resource that the upstream has refused.
+func (all copies) unreadiness() string {
+	for _, c := range all {
+		if state := c.state.Load(); state.Mirror == nil && (!state.refused || !c.referenced) {
+			return fmt.Sprintf("no copy of %s: %v", c.resource.GroupResource(), state.lack)
+		}
+	}
+	return ""
+}
+
+// serves reports whether a resource is held, or will be after its first sync.
+func (all copies) serves(resource schema.GroupVersionResource) bool {
+	return slices.ContainsFunc(all, func(c *localCopy) bool {
+		return c.resource.GroupVersionResource == resource && !c.state.Load().refused
+	})
+}

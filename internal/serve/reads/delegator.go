@@ -1,0 +1,166 @@
+package reads
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/feed"
+	"github.com/kubefan/kubefan/internal/serve/mirror"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/view"
+)
+
+// errForward ends an attempt to answer from a mirror, and has the request forwarded.
+var errForward = errors.New("no mirror can answer the request")
+
+// A Delegator decides whether a request is answered from a view, from a mirror or by the upstream.
+type Delegator struct {
+	Catalog  *catalog.Catalog
+	Pool     *feed.Pool
+	Upstream *upstream.Client
+	Access   *access.Controller
+	// CachedGets are the resources for which a mirror may answer a get that has no
+	// resourceVersion, although it may be a moment behind.
+	CachedGets []schema.GroupVersionResource
+}
+
+// Serve answers a request, or returns nil if it is to be passed to the upstream as
+// it is. That is never so for a watch, which needs a lease wherever it is served.
+func (d *Delegator) Serve(r *Request) *Answer {
+	if answer := ServeView(d.Catalog, r); answer != nil {
+		return answer
+	}
+	answer := whileReplaced(func() (*Answer, error) { return d.fromMirror(r) })
+	switch {
+	case !errors.Is(answer.Failure, errForward):
+		return answer
+	case r.IsWatch():
+		return d.forwardWatch(r)
+	default:
+		return nil
+	}
+}
+
+// Check authorizes a request as Serve would, and does not answer it.
+func (d *Delegator) Check(r *Request) error {
+	part, err := r.part()
+	if err != nil {
+		return err
+	}
+	if part == nil {
+		return d.Access.Check(r.Context(), r.Caller, r.Info)
+	}
+	lease, err := part.Authorize(r.Context(), nil)
+	if err == nil {
+		lease.Release()
+	}
+	return err
+}
+
+// ServeView answers a read of a resource that the request's view holds only part of. For
+// any other request it returns nil.
+func ServeView(resources *catalog.Catalog, r *Request) *Answer {
+	part, err := r.part()
+	switch {
+	case err != nil:
+		return &Answer{Failure: err}
+	case part == nil:
+		return nil
+	default:
+		return whileReplaced(func() (*Answer, error) { return fromView(resources, r, part) })
+	}
+}
+
+// whileReplaced makes another attempt at an answer if the source was replaced during the last.
+func whileReplaced(attempt func() (*Answer, error)) *Answer {
+	const maxAttempts = 3
+	for range maxAttempts {
+		switch answer, err := attempt(); {
+		case err == nil:
+			return answer
+		case errors.Is(err, feed.ErrUnproven):
+			return &Answer{Failure: upstream.Unavailable(err)}
+		case !errors.Is(err, mirror.ErrClosed):
+			return &Answer{Failure: err}
+		}
+	}
+	return &Answer{Failure: apierrors.NewServiceUnavailable("kubefan is refilling its mirror")}
+}
+
+func fromView(resources *catalog.Catalog, r *Request, part view.Part) (_ *Answer, err error) {
+	rd := &read{Request: r, fallback: noFallback{}}
+	if rd.lease, err = part.Authorize(r.Context(), r.Wake); err != nil {
+		return nil, err
+	}
+	defer rd.releaseLease()
+	if rd.query, err = parse(resources, r, parseOptions{field: part.Field(), onlyHere: true}); err != nil {
+		return nil, err
+	}
+	params := r.URL.Query()
+	rd.source, err = part.Open(r.Context(), rd.lease, view.Read{
+		Resource: rd.resource, Encoding: rd.format.Encoding, Info: r.Info, Caller: r.Caller,
+		Selectors: fmt.Sprintf("%q", []string{rd.selector.Namespace(), rd.selector.Name(), params.Get("labelSelector"), params.Get("fieldSelector")}),
+		LaterPage: rd.from != "", Arrived: r.Arrived, Wake: r.Wake,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return rd.answer()
+}
+
+func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {
+	rd := &read{Request: r, fallback: askUpstream{d, r}}
+	// The upstream words the error of an invalid request.
+	if rd.query, err = parse(d.Catalog, r, parseOptions{}); err != nil || r.Caller.Anonymous() || r.Caller.Verified() != nil || !d.worthMirroring(rd) {
+		return nil, errForward
+	}
+	rd.lease, err = d.Access.Authorize(r.Context(), r.Caller, r.Info, nil, r.Wake)
+	if errors.Is(err, access.ErrMayNotReview) && rd.verb != verbWatch {
+		return nil, errForward
+	} else if err != nil {
+		return nil, err
+	}
+	defer rd.releaseLease()
+
+	f, err := d.Pool.Open(r.Context(), rd.resource, rd.format.Encoding)
+	if _, refused := errors.AsType[*feed.NotMirroredError](err); refused {
+		return nil, errForward
+	} else if err != nil {
+		return nil, err
+	}
+	rd.source = f
+
+	if d.isCachedGet(rd) && rd.freshness.Match == feed.Current {
+		rd.freshness.Match = feed.Any
+		answer, err := rd.answer()
+		if err == nil && apierrors.IsNotFound(answer.Failure) {
+			return nil, errForward // so that a new object is never reported absent
+		}
+		return answer, err
+	}
+	return rd.answer()
+}
+
+// worthMirroring spares a review for a request that will be forwarded anyway.
+func (d *Delegator) worthMirroring(rd *read) bool {
+	filled, refused := d.Pool.Peek(rd.resource, rd.format.Encoding)
+	switch {
+	case refused:
+		return false
+	case rd.verb != verbGet || rd.OneOfMany || d.isCachedGet(rd):
+		return true
+	default:
+		// The upstream answers a consistent get as cheaply as it answers a barrier.
+		return filled && rd.freshness.Match != feed.Current
+	}
+}
+
+func (d *Delegator) isCachedGet(rd *read) bool {
+	return rd.verb == verbGet && slices.Contains(d.CachedGets, rd.resource.GroupVersionResource)
+}

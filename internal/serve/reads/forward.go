@@ -1,0 +1,116 @@
+package reads
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+// watchOpenTimeout is twice what kube-apiserver lets a request wait in its queues.
+const watchOpenTimeout = 30 * time.Second
+
+// Forward has the upstream answer a get or list for which Serve returned nil.
+func (d *Delegator) Forward(r *Request) *Answer {
+	resp, err := d.send(r, r.URL, endToEnd(r.Header))
+	return &Answer{Forwarded: true, Response: resp, Failure: err}
+}
+
+// forwardWatch has the upstream serve a watch, and passes its events on for as
+// long as the caller has a lease.
+func (d *Delegator) forwardWatch(r *Request) *Answer {
+	resp, err := d.send(r, r.URL, eventHeader(r.Header))
+	if err != nil {
+		return &Answer{Forwarded: true, Failure: err}
+	}
+	if resp.StatusCode != http.StatusOK {
+		return forwarded(resp)
+	}
+	framing, err := wire.FramingOf(resp.Header.Get("Content-Type"))
+	if err != nil {
+		_ = resp.Body.Close()
+		return &Answer{Forwarded: true, Failure: apierrors.NewInternalError(err)}
+	}
+	lease, err := d.Access.Authorize(r.Context(), r.Caller, r.Info, nil, r.Wake)
+	if err != nil {
+		_ = resp.Body.Close()
+		return &Answer{Forwarded: true, Failure: err}
+	}
+
+	// Bookmarks and the timeout are the upstream's.
+	w := &Watch{Framing: framing, lease: lease, wake: r.Wake, expiry: r.Caller.Expires}
+	w.events = startRelay(resp.Body, framing, r.Wake, relayOptions{})
+	w.schedule(time.Now())
+	return &Answer{Forwarded: true, Warnings: resp.Header.Values("Warning"), Watch: w}
+}
+
+// askUpstream is the fallback of a read from a mirror.
+type askUpstream struct {
+	delegator *Delegator
+	request   *Request
+}
+
+func (a askUpstream) ask(query url.Values, header http.Header) *http.Response {
+	u := *a.request.URL
+	if query != nil {
+		u.RawQuery = query.Encode()
+	}
+	resp, err := a.delegator.send(a.request, &u, header)
+	if err != nil {
+		return nil
+	}
+	switch resp.StatusCode {
+	case http.StatusOK, http.StatusNotFound, http.StatusGone:
+		return resp
+	default:
+		_ = resp.Body.Close()
+		return nil
+	}
+}
+
+// send makes a request as the caller of r. Closing the body ends it.
+func (d *Delegator) send(r *Request, u *url.URL, header http.Header) (*http.Response, error) {
+	identity, err := d.Access.Identity(r.Context(), r.Caller, r.Info)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	req := &http.Request{Method: r.Method, URL: u, Header: header}
+	if r.IsWatch() {
+		// On a bulk socket the caller cannot give up on a watch that has yet to open.
+		defer time.AfterFunc(watchOpenTimeout, cancel).Stop()
+	}
+	resp, err := d.Upstream.As(identity).RoundTrip(req.WithContext(ctx))
+	if err != nil {
+		cancel()
+		return nil, upstream.Unavailable(err)
+	}
+	upstream.OnClose(resp, cancel)
+	return resp, nil
+}
+
+// endToEnd returns the headers that do not belong to the caller's connection.
+func endToEnd(header http.Header) http.Header {
+	header = header.Clone()
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		return name == "Connection" || name == "Upgrade" || name == "Keep-Alive" || name == "Te" ||
+			strings.HasPrefix(name, "Proxy-") || strings.HasPrefix(name, "Sec-Websocket-")
+	})
+	return header
+}
+
+// eventHeader returns the headers of a watch whose events will be read here.
+func eventHeader(header http.Header) http.Header {
+	header = endToEnd(header)
+	header.Del("Accept-Encoding")
+	return header
+}
+
+func forwarded(resp *http.Response) *Answer { return &Answer{Forwarded: true, Response: resp} }

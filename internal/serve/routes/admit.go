@@ -1,0 +1,51 @@
+package routes
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/google/uuid"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/reads"
+)
+
+// AuditIDHeader carries the ID under which a request is in the audit logs.
+const AuditIDHeader = "Audit-Id"
+
+var requestInfos = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+// Admit finds out what a request is and who made it, or refuses it. From there on the
+// request is audited, and charged to its caller.
+func (s *Server) Admit(callers *access.Controller) Filter {
+	return func(next Handler) Handler {
+		return func(w *Response, r *reads.Request) {
+			// The upstream adopts the ID, so that both audit logs tell of the same request.
+			id := []string{cmp.Or(r.Header.Get(AuditIDHeader), uuid.NewString())}
+			r.Header[AuditIDHeader], w.Header()[AuditIDHeader] = id, id
+
+			err := CheckSize(r.Request)
+			if err == nil {
+				// A path that does not parse names no resource, and so is forwarded.
+				r.Info, _ = InfoOf(r.Request)
+				r.Caller, err = callers.Authenticate(r.Request)
+			} else {
+				s.CountOverLimit()
+			}
+			w.account = s.meter.open(accountName(r.Caller))
+			defer w.account.close()
+
+			if err != nil {
+				s.options.Audit.refuse(w, r, err)
+				return
+			}
+			w.countsBytes = true
+			s.options.Audit.serve(w, r, next)
+		}
+	}
+}
+
+// InfoOf reads a request as kube-apiserver does for its authorizer.
+func InfoOf(r *http.Request) (*request.RequestInfo, error) { return requestInfos.NewRequestInfo(r) }

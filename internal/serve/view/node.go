@@ -1,0 +1,141 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/feed"
+	"github.com/kubefan/kubefan/internal/serve/nodegraph"
+)
+
+const (
+	// NodePrefix is followed by a node's name in the path of its view.
+	NodePrefix = "/views/node/"
+	// Self stands for the node of the caller's credential.
+	Self = "self"
+)
+
+// The resources of which a field selects a node's part.
+var (
+	Pods  = schema.GroupResource{Resource: "pods"}
+	Nodes = schema.GroupResource{Resource: "nodes"}
+)
+
+// Referenced holds the resources of which a node sees what its pods refer to.
+var Referenced = map[schema.GroupResource]nodegraph.Kind{
+	{Resource: "secrets"}:                                  nodegraph.Secret,
+	{Resource: "configmaps"}:                               nodegraph.ConfigMap,
+	{Resource: "persistentvolumeclaims"}:                   nodegraph.PersistentVolumeClaim,
+	{Resource: "persistentvolumes"}:                        nodegraph.PersistentVolume,
+	{Resource: "serviceaccounts"}:                          nodegraph.ServiceAccount,
+	{Group: "resource.k8s.io", Resource: "resourceclaims"}: nodegraph.ResourceClaim,
+}
+
+// NodeField returns the requirement that selects a node's own Pods or Node. For any other
+// resource it returns nil.
+func NodeField(resource schema.GroupResource, node string) fields.Selector {
+	switch resource {
+	case Pods:
+		return fields.OneTermEqualSelector("spec.nodeName", node)
+	case Nodes:
+		return fields.OneTermEqualSelector("metadata.name", node)
+	default:
+		return nil
+	}
+}
+
+// NodeObjects are where the views of nodes get their objects: the gateway's Projector, or
+// the copies in kubefan node.
+type NodeObjects interface {
+	// Source returns a node's objects of one resource. Of Pods and Nodes it may have other
+	// nodes' too, which NodeField leaves out. It fails as Part.Open does.
+	Source(ctx context.Context, node string, read Read) (feed.Source, error)
+}
+
+// NodeViews are the views of all nodes.
+type NodeViews struct {
+	Access  *access.Controller
+	Catalog *catalog.Catalog
+	Objects NodeObjects
+}
+
+// Named returns the view of a node, or of Self. It fails with a 400 if that is no node's name.
+func (v *NodeViews) Named(node string) (View, error) {
+	if problems := validation.IsDNS1123Subdomain(node); len(problems) > 0 {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("%.100q is not the name of a node: %s", node, problems[0]))
+	}
+	return nodeView{views: v, node: strings.Clone(node)}, nil
+}
+
+// ForPort returns the view that is served at the root of --node-view-port.
+func (v *NodeViews) ForPort() View { return nodeView{views: v, node: Self} }
+
+type nodeView struct {
+	views *NodeViews
+	node  string
+}
+
+func (v nodeView) Root() string { return NodePrefix + v.node }
+
+func (v nodeView) Part(ctx context.Context, caller *access.Caller, info *request.RequestInfo) (Part, error) {
+	resource := resourceOf(info)
+	_, referenced := Referenced[resource]
+	if !info.IsResourceRequest || info.Subresource != "" || !referenced && resource != Pods && resource != Nodes {
+		return nil, nil
+	}
+	if info.Verb != "get" && info.Verb != "list" && info.Verb != "watch" {
+		return nil, nil
+	}
+
+	if caller.Anonymous() {
+		return nil, apierrors.NewUnauthorized("a node's view needs a token or a client certificate")
+	}
+	part := &nodePart{views: v.views, rule: nodeRule{node: v.node}, caller: caller, info: info}
+	if v.node == Self {
+		u, err := v.views.Access.ActingUser(ctx, caller, info)
+		if err != nil {
+			return nil, err
+		}
+		if part.rule.node = nodeOf(u); part.rule.node == "" {
+			return nil, apierrors.NewBadRequest(fmt.Sprintf("the view %q is for a node, or a token that is bound to a pod on one, and %q is neither; name the node", Self, u.GetName()))
+		}
+	}
+	return part, nil
+}
+
+func resourceOf(info *request.RequestInfo) schema.GroupResource {
+	return schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+}
+
+type nodePart struct {
+	views  *NodeViews
+	rule   nodeRule
+	caller *access.Caller
+	info   *request.RequestInfo
+}
+
+func (p *nodePart) Authorize(ctx context.Context, wake func()) (*access.Lease, error) {
+	return p.views.Access.Authorize(ctx, p.caller, p.info, p.rule, wake)
+}
+
+func (p *nodePart) Field() fields.Selector { return NodeField(resourceOf(p.info), p.rule.node) }
+
+func (p *nodePart) Open(ctx context.Context, lease *access.Lease, read Read) (feed.Source, error) {
+	if pod := boundPodOf(lease.User()); pod != nil && pod.node == p.rule.node {
+		guard, err := p.views.guardPod(ctx, pod, read)
+		if err != nil {
+			return nil, err
+		}
+		lease.SetGuard(guard)
+	}
+	return p.views.Objects.Source(ctx, p.rule.node, read)
+}

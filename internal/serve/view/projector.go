@@ -1,0 +1,153 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
+	"github.com/kubefan/kubefan/internal/serve/feed"
+	"github.com/kubefan/kubefan/internal/serve/nodegraph"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/wire"
+)
+
+// CauseNotMirrored tells the 503 of a view that the gateway may not have from that of an outage.
+const CauseNotMirrored metav1.CauseType = "NotMirrored"
+
+// A Projector works out the objects of every node's view from the gateway's mirrors.
+// Nothing is kept until it is needed.
+type Projector struct {
+	pool    *feed.Pool
+	catalog *catalog.Catalog
+	leases  Leases
+	// Only Run touches the projection. Others send it work.
+	work  chan func(*projection)
+	woken wakeup.Signal
+}
+
+// Leases are the permissions of nodes, which the Node authorizer grants for the same
+// references as are in the graph. Their methods must not block.
+type Leases interface {
+	// Lose says that nothing on a node refers to an object any longer.
+	Lose(node string, resource schema.GroupResource, namespace, name string)
+	// LoseUnless says that the graph has been built anew, and so has missed losses.
+	// refers may be used until it returns.
+	LoseUnless(refers func(node string, resource schema.GroupResource, namespace, name string) bool)
+}
+
+// NewProjector returns a projector of the pool's mirrors. It must Run to be read.
+func NewProjector(pool *feed.Pool, resources *catalog.Catalog, leases Leases) *Projector {
+	return &Projector{pool: pool, catalog: resources, leases: leases, work: make(chan func(*projection)), woken: wakeup.New()}
+}
+
+// Run keeps the graph and the Members current until ctx ends.
+func (v *Projector) Run(ctx context.Context) {
+	p := newProjection(v.woken.Raise, v.leases)
+	defer p.reset("the gateway is stopping")
+	ticker := time.NewTicker(membersIdleTimeout / 2)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-v.woken:
+			p.catchUp()
+		case work := <-v.work:
+			p.catchUp()
+			work(p)
+		case now := <-ticker.C:
+			p.dropIdle(now)
+		}
+	}
+}
+
+// Source is as in NodeObjects. For Pods and Nodes it is the whole feed.
+func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.Source, error) {
+	if _, referenced := Referenced[read.Resource.GroupResource()]; referenced {
+		return NewMemberSource(read, func(ctx context.Context, want feed.Freshness) (MemberState, error) {
+			return v.members(ctx, node, read.Resource, read.Encoding, want.Arrived)
+		})
+	}
+	f, err := v.openFeed(ctx, read.Resource, read.Encoding)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// members returns a state that reflects every write that had finished at the given time,
+// to any resource that decides it. A read gets that whatever resourceVersion it asks for,
+// since none can name a state of three mirrors.
+func (v *Projector) members(ctx context.Context, node string, r *catalog.Resource, encoding wire.Encoding, at time.Time) (state MemberState, err error) {
+	wanted := membersRequest{node: node, kind: Referenced[r.GroupResource()]}
+	proofs, proving := errgroup.WithContext(ctx)
+	prove := func(into **feed.Feed, r *catalog.Resource, encoding wire.Encoding) {
+		proofs.Go(func() (err error) {
+			if *into, err = v.openFeed(proving, r, encoding); err != nil {
+				return err
+			}
+			return (*into).WaitFresh(proving, feed.Freshness{Match: feed.Current, Arrived: at})
+		})
+	}
+	prove(&wanted.objects, r, encoding)
+	prove(&wanted.pods, v.core("pods"), wire.Protobuf)
+	if wanted.kind == nodegraph.Secret || wanted.kind == nodegraph.PersistentVolume {
+		prove(&wanted.volumes, v.core("persistentvolumes"), wire.Protobuf)
+	}
+	if err := proofs.Wait(); err != nil {
+		return state, err
+	}
+
+	done := make(chan struct{})
+	select {
+	case v.work <- func(p *projection) {
+		defer close(done)
+		state, err = p.open(wanted)
+	}:
+		<-done
+		return state, err
+	case <-ctx.Done():
+		return state, upstream.Unavailable(ctx.Err())
+	}
+}
+
+// KeepGraph has the graph kept for a while, and so losses reported, although no view
+// may be read. It does what the gateway's grants allow.
+func (v *Projector) KeepGraph(ctx context.Context) {
+	pods, err := v.openFeed(ctx, v.core("pods"), wire.Protobuf)
+	if err != nil {
+		return
+	}
+	volumes, _ := v.openFeed(ctx, v.core("persistentvolumes"), wire.Protobuf)
+	select {
+	case v.work <- func(p *projection) { _ = p.useGraph(pods, volumes) }:
+	case <-ctx.Done():
+	}
+}
+
+func (v *Projector) core(resource string) *catalog.Resource {
+	return v.catalog.Lookup(corev1.SchemeGroupVersion.WithResource(resource))
+}
+
+func (v *Projector) openFeed(ctx context.Context, r *catalog.Resource, encoding wire.Encoding) (*feed.Feed, error) {
+	if r == nil {
+		return nil, upstream.Unavailable(errors.New("its discovery lacks the core resources"))
+	}
+	f, err := v.pool.Open(ctx, r, encoding)
+	if refusal, ok := errors.AsType[*feed.NotMirroredError](err); ok {
+		failure := apierrors.NewServiceUnavailable(fmt.Sprintf(
+			"this view needs a mirror of %[1]s, and so needs kubefan to be granted list and watch on %[1]s cluster-wide: %s", r.GroupResource(), refusal.Reason))
+		failure.ErrStatus.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: CauseNotMirrored}}}
+		return nil, failure
+	}
+	return f, err
+}
