@@ -30,6 +30,11 @@ subjects:
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings, clusterroles, rolebindings, roles], verbs: [list, watch]}
 {{- end }}
 
+{{/* To know, with no review, that a service account's token is still valid. */}}
+{{- define "kubefan.tokenRules" }}
+- {apiGroups: [""], resources: [pods, serviceaccounts], verbs: [list, watch]}
+{{- end }}
+
 {{/* To know which resources the cluster serves. */}}
 {{- define "kubefan.catalogRules" }}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}

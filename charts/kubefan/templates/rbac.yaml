@@ -13,7 +13,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apise
 subjects:
 - {{ include "kubefan.subject" $gateway }}
 
-{{- $rules := print (include "kubefan.reviewRules" .) (include "kubefan.revocationRules" .) (include "kubefan.catalogRules" .) | fromYamlArray }}
+{{- $rules := print (include "kubefan.reviewRules" .) (include "kubefan.revocationRules" .) (include "kubefan.tokenRules" .) (include "kubefan.catalogRules" .) | fromYamlArray }}
 {{- include "kubefan.grant" (list . "gateway" "" $rules) }}
 
 {{- $byGroup := dict }}

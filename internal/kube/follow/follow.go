@@ -51,18 +51,26 @@ type Handler[T Object] struct {
 	Delete func(cache.ObjectName)
 	// Started is called once: after the first list, or when that is forbidden.
 	Started func()
+	// Following, if set, is called with true after each list, and with false when the watch
+	// that followed it has ended. In between, the handler hears of every change.
+	Following func(bool)
 }
 
 // Run tells h about the objects that fieldSelector selects, until ctx ends.
 func Run[T Object, List runtime.Object](ctx context.Context, client Client[List], fieldSelector string, h Handler[T]) {
 	h.Started = sync.OnceFunc(h.Started)
+	if h.Following == nil {
+		h.Following = func(bool) {}
+	}
 	f := &follower[T, List]{client: client, fieldSelector: fieldSelector, handler: h}
 	var forbiddenSince time.Time
 	for {
 		rv, err := f.list(ctx)
 		if err == nil {
+			h.Following(true)
 			h.Started()
 			err = f.watch(ctx, rv)
+			h.Following(false)
 		}
 
 		delay := retryInterval

@@ -1,11 +1,15 @@
 // Package access decides who a caller is, what it may read, and for how long.
 //
 // Every decision is the cluster's: tokens go to TokenReview and reads to
-// SubjectAccessReview. A permission is kept as a Lease, which lapses with age or
-// when RBAC changes in a way that could take it away. A denial is never kept.
+// SubjectAccessReview. A permission is kept as a Lease. A denial is never kept.
 //
-// Not being able to ask is never a denial. It is a 503, except that a caller who
-// had a lease may go on reading the objects that have not changed since that lapsed.
+// The main hazard is a permission that outlives the cluster's decision. So a new request
+// needs a decision that is a few seconds old at most, unless everything that could reverse
+// it is being watched: recency.go has those rules. An open watch keeps its lease until that
+// lapses, with age or because RBAC has changed in a way that could take it away.
+//
+// Not being able to ask is never a denial, but a 429 or 503. While the upstream is away, a
+// caller whose lease has lapsed may go on reading the objects that have not changed since.
 package access
 
 import (
@@ -16,10 +20,13 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
@@ -31,8 +38,8 @@ type Options struct {
 	OutageGrace time.Duration
 	// ClientCAFile, if set, replaces the cluster's CA for client certificates.
 	ClientCAFile string
-	// ConstrainedImpersonation says whether the cluster has that feature.
-	ConstrainedImpersonation bool
+	// Presence, if set, says whether an object that a token is bound to still exists.
+	Presence func(resource schema.GroupVersionResource, namespace, name string, uid types.UID) feed.Presence
 	// IgnoreRBAC and IgnoreAuthorities are for an identity that may not read those,
 	// and of which there are too many to keep asking.
 	IgnoreRBAC, IgnoreAuthorities bool
@@ -51,7 +58,9 @@ type Controller struct {
 	clientCA     *dynamiccertificates.DynamicFileCAContent // nil without ClientCAFile
 	certificates atomic.Pointer[certificateTrust]
 	reviews      *reviewer
-	tokens       tokenCache
+	constrained  impersonationFeature
+	rbac         *rbacState
+	tokens       *tokenCache
 	leases       leaseTable
 	revoked      atomic.Int64
 	nodeLosses   nodeLosses
@@ -71,10 +80,11 @@ func New(ctx context.Context, client *upstream.Client, options Options) (*Contro
 		upstream: client,
 		cluster:  cluster,
 		reviews:  newReviewer(client, cluster),
-		tokens:   tokenCache{entries: map[digest]*tokenEntry{}},
+		rbac:     newRBACState(),
+		tokens:   newTokenCache(options.ReauthorizeAfter + options.OutageGrace),
 		leases:   leaseTable{byKey: map[digest]*sharedLease{}},
 
-		nodeLosses: nodeLosses{added: wakeup.New()},
+		nodeLosses: nodeLosses{added: wakeup.New(), recent: map[nodeLoss]time.Time{}},
 		nodeGrants: wakeup.New(),
 	}
 	if options.ClientCAFile != "" {
@@ -98,13 +108,7 @@ func (c *Controller) Run(ctx context.Context, started func()) {
 	if c.clientCA != nil {
 		running.Go(func() { c.clientCA.Run(ctx, 1) })
 	}
-	var starting atomic.Int32
-	starting.Store(2)
-	oneStarted := func() {
-		if starting.Add(-1) == 0 {
-			started()
-		}
-	}
+	oneStarted := afterCalls(2, started)
 	start := func(follow func(context.Context, func()), ignored bool) {
 		if ignored {
 			oneStarted()
@@ -122,9 +126,19 @@ func (c *Controller) Run(ctx context.Context, started func()) {
 		case <-ctx.Done():
 			return
 		case now := <-ticker.C:
-			useless := now.Add(-c.options.OutageGrace)
-			c.leases.sweep(useless)
-			c.tokens.sweep(useless)
+			c.leases.sweep(now.Add(-c.options.OutageGrace))
+			c.rbac.forgetLosses(now.Add(-lossMemory))
+			c.nodeLosses.forget(now.Add(-lossMemory))
+		}
+	}
+}
+
+// afterCalls returns a function that calls then on its nth call.
+func afterCalls(n int32, then func()) func() {
+	var calls atomic.Int32
+	return func() {
+		if calls.Add(1) == n {
+			then()
 		}
 	}
 }

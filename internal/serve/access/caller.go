@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"net/http"
@@ -29,6 +30,8 @@ type Caller struct {
 	Expires time.Time
 
 	unverified    error // why User is nil
+	authenticated time.Time
+	certificates  []*x509.Certificate // as presented
 	kind          credentialKind
 	token         string
 	impersonation http.Header // the Impersonate-* headers, or nil
@@ -57,15 +60,16 @@ var (
 // Authenticate returns the caller of r, trying credentials in kube-apiserver's
 // order, and removes them from the headers of r. It fails only with a 401.
 func (c *Controller) Authenticate(r *http.Request) (*Caller, error) {
-	caller := &Caller{impersonation: takeImpersonation(r.Header)}
+	caller := &Caller{authenticated: time.Now(), impersonation: takeImpersonation(r.Header)}
 	caller.address, _, _ = net.SplitHostPort(r.RemoteAddr)
 	certified, certificateErr := c.certificates.Load().authenticate(r)
 	token, tokenErr := takeToken(r)
 
 	switch {
 	case certified != nil:
-		caller.kind, caller.User, caller.Expires = certificateCredential, certified, r.TLS.PeerCertificates[0].NotAfter
-		caller.id = digestOf("certificate", certified.GetName(), certified.GetUID(), certified.GetGroups(), certified.GetExtra(), caller.impersonation)
+		leaf := r.TLS.PeerCertificates[0]
+		caller.kind, caller.certificates, caller.User, caller.Expires = certificateCredential, r.TLS.PeerCertificates, certified, leaf.NotAfter
+		caller.id = digestOf("certificate", leaf.Signature, certified.GetName(), certified.GetUID(), certified.GetGroups(), certified.GetExtra(), caller.impersonation)
 	case token != "":
 		caller.kind, caller.token = tokenCredential, token
 		caller.id = digestOf("token", token, caller.impersonation)
@@ -86,6 +90,37 @@ func (c *Controller) Authenticate(r *http.Request) (*Caller, error) {
 		caller.User, caller.id = anonymous, digestOf("anonymous", caller.impersonation)
 	}
 	return caller, nil
+}
+
+// currentUser returns whom a caller's credential names now, for a request that may come long
+// after the caller was authenticated, as a channel on a bulk socket does.
+func (c *Controller) currentUser(ctx context.Context, caller *Caller) (user.Info, error) {
+	// A token that has expired or been refused may have left leases behind.
+	if caller.unverified != nil || time.Since(caller.authenticated) <= disputedDecisionAge {
+		return caller.User, caller.unverified
+	}
+	u, _, err := c.reauthenticate(ctx, caller)
+	if u != nil {
+		return u, nil
+	}
+	return nil, err
+}
+
+// reauthenticate checks a caller's credential again, and returns whom it names and as of
+// when. If the upstream is away it returns that error, beside an earlier answer if there is one.
+func (c *Controller) reauthenticate(ctx context.Context, caller *Caller) (_ user.Info, asOf time.Time, _ error) {
+	switch {
+	case caller.kind == tokenCredential:
+		known, err := c.identify(ctx, caller)
+		if known == nil {
+			return nil, asOf, err
+		}
+		return known.user, known.asked, err
+	case caller.kind == certificateCredential && !c.certificates.Load().stillTrusts(caller):
+		return nil, asOf, errUnauthorized
+	default:
+		return caller.User, time.Now(), nil
+	}
 }
 
 func takeImpersonation(header http.Header) http.Header {
@@ -121,6 +156,12 @@ func (c *Caller) Anonymous() bool { return c.kind == noCredential }
 
 // Verified returns nil if it is known who the caller is, and otherwise a 429 or 503.
 func (c *Caller) Verified() error { return c.unverified }
+
+// DelegatesImpersonation reports whether the caller acts as another user, and whether it may is
+// for the upstream to decide when its request is forwarded. That is so for a token, which travels with it.
+func (c *Caller) DelegatesImpersonation() bool {
+	return c.impersonation != nil && c.kind == tokenCredential
+}
 
 // ID is the same for two requests only if they have the same credential and impersonation.
 func (c *Caller) ID() [sha256.Size]byte { return c.id }

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"net/http"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +28,7 @@ const AuthoritiesConfigMap = "extension-apiserver-authentication"
 // A certificateTrust authenticates client certificates and front proxies.
 type certificateTrust struct {
 	authenticator authenticator.Request
+	authorities   []x509request.VerifyOptionFunc // those of the authenticator
 	// The headers in which a front proxy names its caller.
 	names, uids, groups, extraPrefixes headerrequest.StaticStringSlice
 }
@@ -60,13 +62,16 @@ func (c *Controller) trustCertificates(ctx context.Context, published map[string
 
 	var authenticators []authenticator.Request
 	if allowed, ca := list("allowed-names"), published["requestheader-client-ca-file"]; usable && ca != "" {
+		proxies := signedBy(ca)
+		t.authorities = append(t.authorities, proxies)
 		authenticators = append(authenticators,
-			headerrequest.NewDynamicVerifyOptionsSecure(signedBy(ca), allowed, t.names, t.uids, t.groups, t.extraPrefixes))
+			headerrequest.NewDynamicVerifyOptionsSecure(proxies, allowed, t.names, t.uids, t.groups, t.extraPrefixes))
 	}
 	clients := signedBy(published["client-ca-file"])
 	if c.clientCA != nil {
 		clients = c.clientCA.VerifyOptions
 	}
+	t.authorities = append(t.authorities, clients)
 	authenticators = append(authenticators, x509request.NewDynamic(clients, x509request.CommonNameUserConversion))
 	t.authenticator = group.NewAuthenticatedGroupAdder(union.New(authenticators...))
 	c.certificates.Store(t)
@@ -92,4 +97,22 @@ func (t *certificateTrust) authenticate(r *http.Request) (user.Info, error) {
 		return nil, err
 	}
 	return response.User, nil
+}
+
+// stillTrusts reports whether the authority that signed a caller's certificate is still
+// trusted. Expiry is left to Caller.Expires, at which a watch ends cleanly.
+func (t *certificateTrust) stillTrusts(caller *Caller) bool {
+	intermediates := x509.NewCertPool()
+	for _, certificate := range caller.certificates[1:] {
+		intermediates.AddCert(certificate)
+	}
+	return slices.ContainsFunc(t.authorities, func(authority x509request.VerifyOptionFunc) bool {
+		options, ok := authority()
+		if !ok {
+			return false
+		}
+		options.Intermediates, options.CurrentTime = intermediates, caller.authenticated
+		_, err := caller.certificates[0].Verify(options)
+		return err == nil
+	})
 }

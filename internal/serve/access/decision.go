@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"strings"
 	"time"
 	"unique"
 
@@ -15,9 +16,14 @@ import (
 
 // A grant is the cluster's permission for one request.
 type grant struct {
-	user   user.Info // after impersonation
-	reason unique.Handle[string]
-	lapse  time.Time // when it must be asked for again
+	authenticated user.Info // whom the credential named
+	user          user.Info // after impersonation
+	reason        unique.Handle[string]
+	asked         time.Time
+	lapse         time.Time // when it must be asked for again
+	standing      standing  // the worst of its checks
+	constrained   bool      // as in Lease.Constrained
+	outsideView   bool      // as in Decision
 }
 
 // An inquiry is the reviews that are made to decide one request.
@@ -27,23 +33,20 @@ type inquiry struct {
 	info       *request.RequestInfo
 	// beforeReview, if set, is told of each check before it is sent.
 	beforeReview func(check)
+
+	grant grant // so far
 }
 
 // decide takes a request through kube-apiserver's steps: authentication, impersonation
 // and authorization. If rule is not nil, it takes the place of the last.
-func (q *inquiry) decide(ctx context.Context, rule Rule) (g grant, err error) {
-	c := q.controller
-	g = grant{user: q.caller.User, lapse: time.Now().Add(c.options.ReauthorizeAfter)}
-	if q.caller.kind == tokenCredential {
-		known, err := c.identify(ctx, q.caller)
-		if err != nil {
-			return grant{}, err
-		}
-		if g.user = known.user; known.lapse.Before(g.lapse) {
-			g.lapse = known.lapse
-		}
+func (q *inquiry) decide(ctx context.Context, rule Rule) (grant, error) {
+	c, g := q.controller, &q.grant
+	g.asked = time.Now()
+	authenticated, asOf, err := c.reauthenticate(ctx, q.caller)
+	if err != nil {
+		return grant{}, err
 	}
-	if g.user, err = q.impersonate(ctx, g.user); err != nil {
+	if g.user, err = q.impersonate(ctx, authenticated); err != nil {
 		return grant{}, err
 	}
 
@@ -54,8 +57,16 @@ func (q *inquiry) decide(ctx context.Context, rule Rule) (g grant, err error) {
 	} else {
 		decision, err = rule.Decide(g.user, q.info, review)
 	}
-	g.reason = unique.Make(decision.Reason)
-	return g, err
+	switch g.lapse = asOf.Add(c.options.ReauthorizeAfter); {
+	case err != nil:
+		return grant{}, err
+	case g.standing == removed:
+		return grant{}, errGrantRemoved
+	case g.standing == disputed && time.Until(g.lapse) > disputedDecisionAge:
+		g.lapse = time.Now().Add(disputedDecisionAge)
+	}
+	g.authenticated, g.reason, g.outsideView = authenticated, unique.Make(decision.Reason), decision.OutsideView
+	return *g, nil
 }
 
 // authorize returns the reason for which u may make a request.
@@ -73,14 +84,20 @@ func (q *inquiry) authorize(ctx context.Context, u user.Info, info *request.Requ
 
 // review sends one SubjectAccessReview.
 func (q *inquiry) review(ctx context.Context, a authorizer.Attributes) (allowed bool, reason string, err error) {
+	asked := checkOf(a)
 	if q.beforeReview != nil {
-		q.beforeReview(checkOf(a))
+		q.beforeReview(asked)
 	}
-	return q.controller.reviews.access(ctx, q.caller.Flow(), a, q.info)
+	allowed, reason, err = q.controller.reviews.access(ctx, q.caller.Flow(), a, q.info)
+	if allowed {
+		q.grant.standing = max(q.grant.standing, q.controller.standingOf(asked, reason))
+		q.grant.constrained = q.grant.constrained || strings.HasPrefix(a.GetVerb(), "impersonate:")
+	}
+	return allowed, reason, err
 }
 
-// refused reports whether err, from decide, is the cluster's answer rather than
-// the lack of one.
-func refused(err error) bool {
-	return !apierrors.IsServiceUnavailable(err) && !apierrors.IsTooManyRequests(err)
+// IsUndecided reports whether an error of this package is the lack of an answer from the
+// cluster, rather than its refusal.
+func IsUndecided(err error) bool {
+	return apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err)
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,7 +25,12 @@ func (c *Controller) ActingUser(ctx context.Context, caller *Caller, info *reque
 	if err := caller.Verified(); err != nil {
 		return nil, err
 	}
-	return (&inquiry{controller: c, caller: caller, info: info}).impersonate(ctx, caller.User)
+	q := &inquiry{controller: c, caller: caller, info: info}
+	u, err := q.impersonate(ctx, caller.User)
+	if err == nil && q.grant.standing == removed {
+		return nil, errGrantRemoved
+	}
+	return u, err
 }
 
 // Identity returns as whom a caller's request is forwarded. Impersonation cannot
@@ -38,14 +45,40 @@ func (c *Controller) Identity(ctx context.Context, caller *Caller, info *request
 
 // impersonate returns the user that the caller, who is u, acts as.
 func (q *inquiry) impersonate(ctx context.Context, u user.Info) (user.Info, error) {
-	switch {
-	case q.caller.impersonation == nil:
+	if q.caller.impersonation == nil {
 		return u, nil
-	case q.controller.options.ConstrainedImpersonation:
+	}
+	switch constrained, err := q.controller.constrained.isOn(q.controller.upstream); {
+	case err != nil:
+		return nil, err
+	case constrained:
 		return q.runFilter(ctx, u, impersonation.WithConstrainedImpersonation)
 	default:
 		return q.runFilter(ctx, u, impersonation.WithImpersonation)
 	}
+}
+
+// An impersonationFeature remembers for a moment whether the cluster has the feature gate
+// ConstrainedImpersonation on. Reviews allow its verbs either way. The zero value works.
+type impersonationFeature struct {
+	mu    sync.Mutex // admits one check at a time, and guards the fields below
+	on    bool
+	asked time.Time
+}
+
+func (f *impersonationFeature) isOn(client *upstream.Client) (bool, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if now := time.Now(); now.Sub(f.asked) > maxDecisionAge {
+		on, err := client.HasConstrainedImpersonation()
+		if upstream.IsOutage(err) {
+			return false, away(err)
+		} else if err != nil {
+			return false, upstream.Unavailable(err)
+		}
+		f.on, f.asked = on, now
+	}
+	return f.on, nil
 }
 
 type impersonationFilter func(http.Handler, authorizer.UnconditionalAuthorizer, runtime.NegotiatedSerializer) http.Handler

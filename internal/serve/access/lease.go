@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -29,14 +30,16 @@ type Lease struct {
 // If wake is not nil it is called, and must not block, whenever the lease has been
 // reviewed. Such a lease is also reviewed when RBAC changes, without being asked.
 func (c *Controller) Authorize(ctx context.Context, caller *Caller, info *request.RequestInfo, rule Rule, wake func()) (*Lease, error) {
-	// A token that has expired or been refused may have left leases behind.
-	if err := caller.Verified(); err != nil {
+	u, err := c.currentUser(ctx, caller)
+	if err != nil {
 		return nil, err
 	}
 	l := c.leases.hold(c, caller, info, rule, wake)
-	if _, err := l.Await(ctx); err != nil {
+	if err := l.shared.awaitRecentDecision(ctx, u); err != nil {
 		l.Release()
-		audit.AddAuditAnnotation(ctx, "authorization.k8s.io/decision", "forbid")
+		if apierrors.IsForbidden(err) {
+			audit.AddAuditAnnotation(ctx, "authorization.k8s.io/decision", "forbid")
+		}
 		return nil, err
 	}
 
@@ -59,6 +62,12 @@ func (c *Controller) Check(ctx context.Context, caller *Caller, info *request.Re
 
 // User returns whom the lease was granted to, after any impersonation.
 func (l *Lease) User() user.Info { return l.shared.currentGrant().user }
+
+// Constrained reports whether the caller may act as User only by constrained impersonation.
+func (l *Lease) Constrained() bool { return l.shared.currentGrant().constrained }
+
+// OutsideView returns that field of the Decision of the lease's rule.
+func (l *Lease) OutsideView() bool { return l.shared.currentGrant().outsideView }
 
 // SetGuard makes the lease hold only for as long as g has no objection.
 func (l *Lease) SetGuard(g Guard) { l.guard = g }

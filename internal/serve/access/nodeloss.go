@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -21,18 +22,20 @@ type nodeLoss struct {
 	namespace, name string
 }
 
-// nodeLosses are those that are yet to be acted on.
+// nodeLosses are the recent ones.
 type nodeLosses struct {
 	added wakeup.Signal
 
-	mu  sync.Mutex // guards set
-	set map[nodeLoss]bool
+	mu      sync.Mutex        // guards the fields below
+	pending map[nodeLoss]bool // those that are yet to be acted on
+	recent  map[nodeLoss]time.Time
 }
 
 // Lose has a node's leases on an object reviewed, now and once more shortly after.
 // It does not block.
 func (c *Controller) Lose(node string, resource schema.GroupResource, namespace, name string) {
 	loss := nodeLoss{node, resource, namespace, name}
+	c.nodeLosses.remember(loss)
 	c.nodeLosses.add(loss)
 	time.AfterFunc(authorizerLag, func() { c.nodeLosses.add(loss) })
 }
@@ -41,7 +44,11 @@ func (c *Controller) Lose(node string, resource schema.GroupResource, namespace,
 func (c *Controller) LoseUnless(refers func(node string, resource schema.GroupResource, namespace, name string) bool) {
 	go c.reviewAll(c.leases.invalidate(func(asked check) bool {
 		l := asked.asLoss()
-		return asked.restsOnGraph() && !refers(l.node, l.resource, l.namespace, l.name)
+		lost := asked.restsOnGraph() && !refers(l.node, l.resource, l.namespace, l.name)
+		if lost {
+			c.nodeLosses.remember(l)
+		}
+		return lost
 	}))
 }
 
@@ -53,19 +60,37 @@ func (c check) asLoss() nodeLoss {
 func (n *nodeLosses) add(loss nodeLoss) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.set == nil {
-		n.set = map[nodeLoss]bool{}
+	if n.pending == nil {
+		n.pending = map[nodeLoss]bool{}
 	}
-	n.set[loss] = true
+	n.pending[loss] = true
 	n.added.Raise()
 }
 
 func (n *nodeLosses) take() map[nodeLoss]bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	set := n.set
-	n.set = nil
-	return set
+	pending := n.pending
+	n.pending = nil
+	return pending
+}
+
+func (n *nodeLosses) remember(loss nodeLoss) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.recent[loss] = time.Now()
+}
+
+func (n *nodeLosses) includes(loss nodeLoss) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return !n.recent[loss].IsZero()
+}
+
+func (n *nodeLosses) forget(before time.Time) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	maps.DeleteFunc(n.recent, func(_ nodeLoss, at time.Time) bool { return at.Before(before) })
 }
 
 func (c *Controller) followNodeLosses(ctx context.Context) {

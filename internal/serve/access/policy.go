@@ -1,6 +1,7 @@
 package access
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unique"
@@ -76,6 +77,16 @@ func (b *binding) appliesTo(c check) bool {
 	})
 }
 
+// bindingIn returns the binding that an authorizer's reason names, if the reason is RBAC's.
+func bindingIn(reason string) (_ cache.ObjectName, ok bool) {
+	var kind, quoted string
+	if _, err := fmt.Sscanf(reason, "RBAC: allowed by %s %q", &kind, &quoted); err != nil {
+		return cache.ObjectName{}, false
+	}
+	name, namespace, _ := strings.Cut(quoted, "/")
+	return cache.ObjectName{Namespace: namespace, Name: name}, true
+}
+
 // A loss is the permissions that one change to RBAC may have taken away. It only says
 // which leases to review again: another rule or authorizer may still allow them.
 type loss struct {
@@ -91,11 +102,25 @@ func (l *loss) affects(c check) bool {
 		(l.unknown || c.allowedBy(l.had)) && !c.allowedBy(l.has)
 }
 
-// A policy is the cluster's RBAC objects. Its methods record a change and return
+// A policy is the cluster's RBAC objects. The methods that record a change return
 // what that may have taken away, or nil.
 type policy struct {
 	roles    map[cache.ObjectName][]rbacv1.PolicyRule
 	bindings map[cache.ObjectName]*binding
+}
+
+// allows reports whether any binding allows a check. It tries the likely one first.
+func (p *policy) allows(c check, likely cache.ObjectName) bool {
+	grants := func(b *binding) bool { return b != nil && b.appliesTo(c) && c.allowedBy(p.roles[b.role]) }
+	if grants(p.bindings[likely]) {
+		return true
+	}
+	for _, b := range p.bindings {
+		if grants(b) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *policy) setRole(name cache.ObjectName, rules []rbacv1.PolicyRule, exists bool) *loss {

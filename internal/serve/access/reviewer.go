@@ -39,11 +39,25 @@ const (
 	maxQueuedAccessReviews = 30_000
 )
 
-// ErrMayNotReview is the 503 for a read that could not be reviewed because the
-// gateway lacks the permission.
-var ErrMayNotReview = apierrors.NewServiceUnavailable("kubefan may not create TokenReviews and SubjectAccessReviews; bind its account to the ClusterRole system:auth-delegator")
+var errMayNotReview = apierrors.NewServiceUnavailable("kubefan may not create TokenReviews and SubjectAccessReviews; bind its account to the ClusterRole system:auth-delegator")
 
-var errDeniedWhileStarting = upstream.Unavailable(errors.New("it refused a review while it was not ready"))
+// An awayError is the 503 of a review that failed because the upstream is away. Only then
+// may an earlier decision stand in for it. An upstream that is there can decide for itself.
+type awayError struct{ *apierrors.StatusError }
+
+func (e awayError) Unwrap() error { return e.StatusError }
+
+func away(cause error) error {
+	status, _ := errors.AsType[*apierrors.StatusError](upstream.Unavailable(cause))
+	return awayError{status}
+}
+
+func isAway(err error) bool {
+	_, is := errors.AsType[awayError](err)
+	return is
+}
+
+var errDeniedWhileStarting = away(errors.New("it refused a review while it was not ready"))
 
 // A reviewer asks the cluster about tokens and access.
 type reviewer struct {
@@ -154,8 +168,10 @@ func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, re
 	switch r.upstream.Observe(err); {
 	case err == nil:
 		return nil
+	case upstream.IsOutage(err) || !r.upstream.Ready():
+		return away(err)
 	case apierrors.IsForbidden(err):
-		return ErrMayNotReview
+		return errMayNotReview
 	}
 	return upstream.Unavailable(err)
 }
@@ -189,7 +205,9 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (d
 		r.inFlight.Release(1)
 		endTurn()
 	}
-	if err = r.upstream.Away(); err == nil && r.budget.Wait(ctx) != nil {
+	if err = r.upstream.Away(); err != nil {
+		err = away(err)
+	} else if r.budget.Wait(ctx) != nil {
 		err = overBudget()
 	}
 	if err != nil {

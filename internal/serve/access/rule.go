@@ -24,6 +24,9 @@ type Review func(*request.RequestInfo) (reason string, err error)
 type Decision struct {
 	// Reason goes into the audit log.
 	Reason string
+	// OutsideView says that the caller is allowed only because it may make the same request
+	// outside the view.
+	OutsideView bool
 }
 
 // A Guard is a further condition of one request's lease, which its holder checks

@@ -1,9 +1,14 @@
 package access
 
 import (
+	"context"
+	"errors"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
 )
 
 // reviewRetryInterval spaces the reviews of one lease while they settle nothing.
@@ -17,6 +22,8 @@ const reviewRetryInterval = 500 * time.Millisecond
 //	in grace  the review got no answer: what is older than lapse may be sent
 //	lost      for good, and out of the table
 //
+// A valid lease is reviewed too, when its decision is too old for a new request.
+//
 // Lock order: leaseTable.mu, then sharedLease.mu.
 type sharedLease struct {
 	controller *Controller
@@ -27,11 +34,11 @@ type sharedLease struct {
 	mu sync.Mutex // guards the fields below
 	grant
 	checks        []check       // that the grant rests on, and those that a running review has made
-	outage        error         // why the last review got no answer; nil outside grace
+	failure       error         // why the last review settled nothing, or nil
+	failedAt      time.Time     // when it ended
 	lost          error         // why it is lost
 	invalidations int           // counted, so that a review can tell that RBAC changed while it ran
 	reviewed      chan struct{} // closed when the running review ends; nil if there is none
-	retryAt       time.Time     // in the future only just after a review that settled nothing
 	holders       holders
 }
 
@@ -75,7 +82,7 @@ func (s *sharedLease) confirmedUntil() (time.Time, error) {
 		return time.Time{}, s.lost
 	case age < 0:
 		return forever, nil
-	case s.outage != nil && age < s.controller.options.OutageGrace:
+	case s.failure != nil && !withholds(s.failure) && age < s.controller.options.OutageGrace:
 		return s.lapse, nil
 	default:
 		return time.Time{}, nil
@@ -91,12 +98,59 @@ func (s *sharedLease) forRequest() (time.Time, error) {
 	switch {
 	case err != nil || until.Equal(forever):
 		return until, err
-	case time.Now().After(s.retryAt):
+	case !s.failedJustBefore(time.Now()):
 		return time.Time{}, nil
 	case until.IsZero():
-		return time.Time{}, errDeniedWhileStarting
+		return time.Time{}, s.failure
 	default:
 		return until, nil
+	}
+}
+
+// withholds reports whether a review's failure is an answer, though one that is not believed.
+// Nothing is delivered after it, not even what an outage would allow.
+func withholds(failure error) bool {
+	return errors.Is(failure, errDeniedWhileStarting) || errors.Is(failure, errGrantRemoved)
+}
+
+// failedJustBefore reports whether a review has failed so shortly before t, or after it, that
+// another is not due. It requires s.mu.
+func (s *sharedLease) failedJustBefore(t time.Time) bool {
+	return s.failure != nil && t.Sub(s.failedAt) < reviewRetryInterval
+}
+
+// awaitRecentDecision returns once the lease may serve a new request, whose credential names u.
+func (s *sharedLease) awaitRecentDecision(ctx context.Context, u user.Info) error {
+	for arrived := time.Now(); ; {
+		reviewed, err := s.forNewRequest(u, arrived)
+		if reviewed == nil {
+			return err
+		}
+		if err := awaitReview(ctx, reviewed); err != nil {
+			return err
+		}
+	}
+}
+
+// forNewRequest returns the outcome for a new request, or else a review that it must wait for.
+func (s *sharedLease) forNewRequest(u user.Info, arrived time.Time) (reviewed <-chan struct{}, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	until, err := s.confirmedUntil()
+	if err != nil {
+		return nil, err
+	}
+	// The groups that a webhook gives for a token can change.
+	sameUser := !s.asked.Before(arrived) || reflect.DeepEqual(s.authenticated, u)
+	switch {
+	case sameUser && until.Equal(forever) && s.controller.isRecent(s.asked, arrived, func() standing { return s.standing }):
+		return nil, nil
+	case !s.failedJustBefore(arrived):
+		return s.startReview(), nil
+	case sameUser && !until.IsZero() && isAway(s.failure):
+		return nil, nil
+	default:
+		return nil, s.failure
 	}
 }
 
@@ -108,9 +162,14 @@ func (s *sharedLease) renew() <-chan struct{} {
 	if s.lost != nil || time.Now().Before(s.lapse) {
 		return nil
 	}
+	return s.startReview()
+}
+
+// startReview starts a review unless one is running, and returns s.reviewed. It requires s.mu.
+func (s *sharedLease) startReview() <-chan struct{} {
 	if s.reviewed == nil {
 		s.reviewed = make(chan struct{})
-		time.AfterFunc(time.Until(s.retryAt), s.review)
+		time.AfterFunc(max(reviewRetryInterval-time.Since(s.failedAt), 0), s.review)
 	}
 	return s.reviewed
 }
@@ -131,10 +190,12 @@ func (s *sharedLease) review() {
 		s.checks = append(s.checks, asked)
 	}}
 	g, err := q.decide(c.ctx, s.attributes.rule())
+	if err != nil && !IsUndecided(err) && !denialCounts {
+		err = errDeniedWhileStarting
+	}
 
 	s.mu.Lock()
-	inGrace := renewal && time.Since(s.lapse) < c.options.OutageGrace
-	s.outage = nil
+	s.failure = nil
 	if err == nil && s.invalidations == invalidations {
 		s.grant, s.checks = g, slices.Clone(s.checks[earlierChecks:])
 		if slices.ContainsFunc(s.checks, check.restsOnGraph) {
@@ -145,18 +206,13 @@ func (s *sharedLease) review() {
 	}
 	switch {
 	case err == nil: // if RBAC changed meanwhile it is still lapsed, and will be asked about again
-	case refused(err) && denialCounts:
+	case !IsUndecided(err):
 		s.lost = err
 		if renewal {
 			c.revoked.Add(1)
 		}
-	case inGrace && refused(err):
-		// The server denied this while it was not ready. Deliver nothing until a ready one answers.
-		s.retryAt = time.Now().Add(reviewRetryInterval)
-	case inGrace:
-		s.outage, s.retryAt = err, time.Now().Add(reviewRetryInterval)
-	case refused(err):
-		s.lost = errDeniedWhileStarting
+	case renewal && time.Since(s.lapse) < c.options.OutageGrace:
+		s.failure, s.failedAt = err, time.Now()
 	default:
 		s.lost = err
 	}

@@ -3,15 +3,14 @@ package access
 import (
 	"context"
 	"crypto/sha256"
-	"maps"
-	"sync"
 	"time"
 
-	"github.com/golang-jwt/jwt/v5"
 	"golang.org/x/sync/singleflight"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/utils/lru"
 
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
@@ -19,104 +18,102 @@ import (
 type tokenEntry struct {
 	token   string
 	user    user.Info
-	lapse   time.Time // when to ask again
-	expires time.Time // zero if the token does not say
+	asked   time.Time
+	expires time.Time     // zero if the token does not say
+	boundTo []boundObject // nil unless it is a service account's, and these alone keep it valid
+	forget  *time.Timer   // removes the token from the cache; shared with its earlier entries
 }
 
 // A tokenCache holds only tokens that the cluster has accepted.
 type tokenCache struct {
-	reviews singleflight.Group
-
-	mu      sync.Mutex // guards entries
-	entries map[digest]*tokenEntry
+	reviews singleflight.Group // so only one goroutine at a time writes the entry of a token
+	entries *lru.Cache         // from a digest to a *tokenEntry
+	keepFor time.Duration
 }
 
-// identify returns what is known of the caller's token. If the cluster cannot be
-// asked it returns that error, beside the lapsed entry if one is still of use.
+func newTokenCache(keepFor time.Duration) *tokenCache {
+	evicted := func(_ lru.Key, entry any) { entry.(*tokenEntry).forget.Stop() }
+	return &tokenCache{entries: lru.NewWithEvictionFunc(maxRemembered, evicted), keepFor: keepFor}
+}
+
+func (t *tokenCache) get(key digest) *tokenEntry {
+	found, _ := t.entries.Get(key)
+	entry, _ := found.(*tokenEntry)
+	return entry
+}
+
+func (t *tokenCache) set(key digest, entry *tokenEntry) {
+	if earlier := t.get(key); earlier != nil {
+		entry.forget = earlier.forget
+		entry.forget.Reset(t.keepFor)
+	} else {
+		entry.forget = time.AfterFunc(t.keepFor, func() { t.entries.Remove(key) })
+	}
+	t.entries.Add(key, entry)
+}
+
+// identify returns a recent decision about the caller's token. If the upstream is away it
+// returns that error, beside an earlier decision if there is one.
 func (c *Controller) identify(ctx context.Context, caller *Caller) (*tokenEntry, error) {
-	key := digest(sha256.Sum256([]byte(caller.token)))
+	key, now := digest(sha256.Sum256([]byte(caller.token))), time.Now()
 	known := c.tokens.get(key)
-	if known != nil && !known.expires.IsZero() && time.Now().After(known.expires) {
+	if known != nil && !known.expires.IsZero() && now.After(known.expires) {
 		known = nil
 	}
-	if known != nil && time.Now().Before(known.lapse) {
-		return known, nil
-	}
-
-	var err error
-	flow, token := caller.Flow(), caller.token
+	flow := caller.Flow()
 	if known != nil {
+		if now.Sub(known.asked) < c.options.ReauthorizeAfter && c.isRecent(known.asked, now, func() standing { return c.standingOfToken(known) }) {
+			return known, nil
+		}
 		flow = flowOf(known.user) // so that made-up tokens from its address cannot crowd it out
 	}
+
+	token := caller.token
 	select {
 	case <-ctx.Done():
-		err = upstream.Unavailable(ctx.Err())
+		return nil, upstream.Unavailable(ctx.Err())
 	case result := <-c.tokens.reviews.DoChan(string(key[:]), func() (any, error) { return c.reviewToken(key, flow, token, known != nil) }):
-		if entry, _ := result.Val.(*tokenEntry); entry != nil || apierrors.IsUnauthorized(result.Err) {
-			return entry, result.Err
+		if isAway(result.Err) {
+			return known, result.Err
 		}
-		err = result.Err
+		return result.Val.(*tokenEntry), result.Err
 	}
-	if known != nil && time.Since(known.lapse) > c.options.OutageGrace {
-		known = nil
-	}
-	return known, err
 }
 
 func (c *Controller) reviewToken(key digest, flow, token string, known bool) (*tokenEntry, error) {
-	denialCounts := !known || c.upstream.Ready()
 	asked := time.Now()
+	denialCounts := !known || c.upstream.Ready()
 	u, err := c.reviews.token(c.ctx, flow, token)
 	switch {
 	case apierrors.IsUnauthorized(err) && !denialCounts:
 		return nil, errDeniedWhileStarting
 	case apierrors.IsUnauthorized(err):
-		c.tokens.set(key, nil)
+		c.tokens.entries.Remove(key)
 		return nil, err
 	case err != nil:
 		return nil, err
 	}
-	entry := &tokenEntry{token: token, user: u, lapse: asked.Add(c.options.ReauthorizeAfter), expires: expiryOf(token)}
+	claims := claimsOf(token)
+	entry := &tokenEntry{token: token, user: u, asked: asked, expires: claims.expiry(), boundTo: claims.boundObjects(u)}
 	c.tokens.set(key, entry)
+	c.standingOfToken(entry) // so that its objects are being watched by the time that matters
 	return entry, nil
 }
 
-// expiryOf returns when a token that the cluster has verified expires, or zero
-// if it is not a JWT that says.
-func expiryOf(token string) time.Time {
-	var claims jwt.RegisteredClaims
-	if _, _, err := jwt.NewParser().ParseUnverified(token, &claims); err != nil || claims.ExpiresAt == nil {
-		return time.Time{}
+// standingOfToken compares the cluster's acceptance of a token with the objects that it is bound to.
+func (c *Controller) standingOfToken(entry *tokenEntry) standing {
+	if entry.boundTo == nil || c.options.Presence == nil {
+		return unwatched
 	}
-	return claims.ExpiresAt.Time
-}
-
-func (t *tokenCache) get(key digest) *tokenEntry {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.entries[key]
-}
-
-// set stores an entry, or removes it if that is nil.
-func (t *tokenCache) set(key digest, entry *tokenEntry) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if entry == nil {
-		delete(t.entries, key)
-		return
-	}
-	if len(t.entries) >= maxRemembered {
-		for other := range t.entries {
-			delete(t.entries, other)
-			break
+	worst := watched
+	for _, o := range entry.boundTo {
+		switch c.options.Presence(o.resource, o.namespace, o.name, o.uid) {
+		case feed.Present:
+		case feed.Unknown:
+			worst = max(worst, unwatched)
+		case feed.Absent:
+			worst = disputed
 		}
 	}
-	t.entries[key] = entry
-}
-
-// sweep forgets the tokens that lapsed before the given time.
-func (t *tokenCache) sweep(before time.Time) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	maps.DeleteFunc(t.entries, func(_ digest, entry *tokenEntry) bool { return entry.lapse.Before(before) })
+	return worst
 }

@@ -36,6 +36,7 @@ type Feed struct {
 
 	pool      *Pool
 	selection upstream.Selection      // its format is what the mirror stores
+	uidsOnly  bool                    // as in feedKey
 	started   time.Time               // the fill reflects every write that had finished by then
 	ctx       context.Context         // ends when the feed stops
 	stop      context.CancelCauseFunc // the cause is what watchers are told
@@ -51,14 +52,15 @@ type Feed struct {
 
 var _ Source = (*Feed)(nil)
 
-func newFeed(ctx context.Context, pool *Pool, r *catalog.Resource, encoding wire.Encoding) *Feed {
-	f := &Feed{Resource: r, filled: make(chan struct{}), pool: pool, started: time.Now()}
+func newFeed(ctx context.Context, pool *Pool, key feedKey) *Feed {
+	r, encoding := key.resource, key.encoding
+	f := &Feed{Resource: r, filled: make(chan struct{}), pool: pool, uidsOnly: key.uidsOnly, started: time.Now()}
 	f.selection = upstream.Selection{Path: r.Path(metav1.NamespaceAll), Format: wire.Format{Encoding: encoding}, Schema: r.Schema}
-	if r.Origin == catalog.Custom && encoding == wire.Protobuf {
-		// The upstream has a custom resource in protobuf only as metadata.
+	// The upstream has a custom resource in protobuf only as metadata.
+	if key.uidsOnly || r.Origin == catalog.Custom && encoding == wire.Protobuf {
 		f.selection.Format, f.selection.Schema = upstream.MetadataFormat(encoding), selector.MetadataOnly
 	}
-	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", r.String(), "encoding", encoding.MediaType()))
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", r.String(), "encoding", f.encodingName()))
 	f.ctx, f.stop = context.WithCancelCause(ctx)
 	return f
 }

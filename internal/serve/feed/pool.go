@@ -56,6 +56,7 @@ type Pool struct {
 type feedKey struct {
 	resource *catalog.Resource
 	encoding wire.Encoding
+	uidsOnly bool // the feed is for Presence, and serves no reads
 }
 
 // A slot holds a running feed, or one that failed and is not to be retried yet.
@@ -102,7 +103,7 @@ func (p *Pool) Run(ctx context.Context, started func()) {
 // with a NotMirroredError, with mirror.ErrClosed if it is worth calling again, or
 // with a status for the caller.
 func (p *Pool) Open(ctx context.Context, r *catalog.Resource, encoding wire.Encoding) (*Feed, error) {
-	f := p.use(feedKey{r, encoding})
+	f := p.use(feedKey{resource: r, encoding: encoding})
 	if f == nil {
 		return nil, apierrors.NewServiceUnavailable("kubefan is shutting down")
 	}
@@ -129,13 +130,21 @@ func (p *Pool) Open(ctx context.Context, r *catalog.Resource, encoding wire.Enco
 // Peek reports, without starting a feed, whether Open would return one at once,
 // and whether it would fail with a NotMirroredError.
 func (p *Pool) Peek(r *catalog.Resource, encoding wire.Encoding) (filled, refused bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s := p.slots[feedKey{r, encoding}]
-	if s == nil || s.vacant() {
+	f := p.peek(feedKey{resource: r, encoding: encoding})
+	if f == nil {
 		return false, false
 	}
-	return s.feed.isFilled() && s.feed.ctx.Err() == nil, s.feed.refusal() != nil
+	return f.isFilled() && f.ctx.Err() == nil, f.refusal() != nil
+}
+
+// peek returns the feed that use would, or nil if use would start one.
+func (p *Pool) peek(key feedKey) *Feed {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.slots[key]; s != nil && !s.vacant() {
+		return s.feed
+	}
+	return nil
 }
 
 // use returns the feed for a key, or nil if the pool is not running.
@@ -147,7 +156,7 @@ func (p *Pool) use(key feedKey) *Feed {
 	}
 	s := p.slots[key]
 	if s == nil || s.vacant() {
-		s = &slot{feed: newFeed(p.ctx, p, key.resource, key.encoding)}
+		s = &slot{feed: newFeed(p.ctx, p, key)}
 		p.slots[key] = s
 		p.counters.fills.Add(1)
 		p.running.Go(func() { p.runFeed(s) })
@@ -187,7 +196,7 @@ func (p *Pool) runFeed(s *slot) {
 	f.run()
 
 	cause := context.Cause(f.ctx)
-	if refusal := f.refusal(); refusal != nil {
+	if refusal := f.refusal(); refusal != nil && !f.uidsOnly {
 		klog.FromContext(f.ctx).Info("Warning: forwarding a resource instead of mirroring it", "reason", refusal.Reason)
 	} else {
 		klog.FromContext(f.ctx).V(1).Info("Stopped a mirror", "reason", cause)
@@ -204,7 +213,7 @@ func (p *Pool) runFeed(s *slot) {
 	// The slot keeps the reason, but must let go of the mirror.
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.feed = &Feed{Resource: f.Resource, selection: f.selection, ctx: f.ctx, stop: f.stop}
+	s.feed = &Feed{Resource: f.Resource, selection: f.selection, uidsOnly: f.uidsOnly, ctx: f.ctx, stop: f.stop}
 	s.retryAt = time.Now().Add(f.retryAfter())
 }
 
@@ -216,7 +225,7 @@ func (p *Pool) retire() {
 	defer p.mu.Unlock()
 	for key, s := range p.slots {
 		f := s.feed
-		if f.ctx.Err() == nil && (!f.isFilled() || f.Mirror.Stats().Subscriptions > 0 || p.isWarm(key.resource)) {
+		if f.ctx.Err() == nil && (!f.isFilled() || f.Mirror.Stats().Subscriptions > 0 || p.isWarm(key.resource) && !key.uidsOnly) {
 			s.usedAt = time.Now()
 		}
 		switch current := p.catalog.Lookup(key.resource.GroupVersionResource); {

@@ -62,7 +62,7 @@ func (p *Pool) Stats() PoolStats {
 	for _, f := range p.feeds() {
 		switch refusal := f.refusal(); {
 		case f.Resource != p.catalog.Lookup(f.Resource.GroupVersionResource):
-		case refusal != nil:
+		case refusal != nil && !f.uidsOnly:
 			stats.Refusals = append(stats.Refusals, Refusal{f.Resource.String(), f.encodingName(), refusal})
 		case f.ctx.Err() == nil:
 			stats.Mirrors = append(stats.Mirrors, f.status())
@@ -89,12 +89,16 @@ func (f *Feed) status() status.Mirror {
 	return m
 }
 
-// encodingName is as in --warm.
+// encodingName is as in --warm, or "uids".
 func (f *Feed) encodingName() string {
-	if f.selection.Format.Encoding == wire.JSON {
+	switch {
+	case f.uidsOnly:
+		return "uids"
+	case f.selection.Format.Encoding == wire.JSON:
 		return "json"
+	default:
+		return "protobuf"
 	}
-	return "protobuf"
 }
 
 // noteProof records that the upstream has just shown how far the mirror is complete.

@@ -53,7 +53,7 @@ func (p *Pool) keepWarm() {
 		r := p.catalog.Lookup(w.GroupVersionResource)
 		if r == nil || !Mirrorable(r) {
 			warmed = false
-		} else if f := p.use(feedKey{r, w.Encoding}); !f.isFilled() && !f.isTooLarge() {
+		} else if f := p.use(feedKey{resource: r, encoding: w.Encoding}); !f.isFilled() && !f.isTooLarge() {
 			warmed = false
 		}
 	}

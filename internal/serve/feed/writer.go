@@ -35,8 +35,17 @@ func (w *mirrorWriter) Opened(header http.Header) {
 }
 
 func (w *mirrorWriter) Collect(o *wire.Object) {
+	o = w.stored(o)
 	w.initial = append(w.initial, o)
 	w.pool.charge(w.Feed, w.size.Load()+o.Size())
+}
+
+// stored returns what the mirror keeps of an object.
+func (w *mirrorWriter) stored(o *wire.Object) *wire.Object {
+	if w.uidsOnly {
+		return wire.ProtobufIdentity(o)
+	}
+	return o
 }
 
 func (w *mirrorWriter) Replace(bookmark *wire.Object) error {
@@ -62,7 +71,7 @@ func (w *mirrorWriter) Apply(t watch.EventType, o *wire.Object) error {
 		w.Mirror.Advance(o.RV)
 		return nil
 	}
-	if err := w.Mirror.Apply(t, o); err != nil {
+	if err := w.Mirror.Apply(t, w.stored(o)); err != nil {
 		return w.diverged(err.Error())
 	}
 	w.pool.counters.changes.Add(1)

@@ -68,14 +68,11 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 
 func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads.Delegator, error) {
 	options := &g.options
-	version, err := reach(ctx, client)
+	err := reach(ctx, client)
 	if err != nil {
 		return nil, err
 	}
 	s := &reads.Delegator{Upstream: client}
-	if s.Access, err = access.New(ctx, client, g.host.AccessOptions(version)); err != nil {
-		return nil, err
-	}
 	if s.Catalog, err = catalog.New(client.Config()); err != nil {
 		return nil, err
 	}
@@ -90,6 +87,11 @@ func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads
 		SelfCheckInterval: options.SelfCheckInterval,
 		MemoryLimit:       options.MemoryLimit,
 	})
+	checking := g.host.AccessOptions()
+	checking.Presence = s.Pool.Presence
+	if s.Access, err = access.New(ctx, client, checking); err != nil {
+		return nil, err
+	}
 	reportMissingPermissions(ctx, client, warm)
 	return s, nil
 }

@@ -17,6 +17,7 @@ func needs(warm []feed.WarmResource) []host.Need {
 	all := []host.Need{
 		host.Reviews("nothing is answered from a mirror, and watches are refused"),
 		host.RBAC,
+		host.Needing(host.Following, "the token of a service account that keeps making requests is reviewed every few seconds", "serviceaccounts", "pods"),
 		host.Needing(host.Following, "custom resources, or built-in ones that are newer than this build, are forwarded",
 			catalog.Definitions.GroupResource().String(), catalog.APIServices.GroupResource().String()),
 		host.Authorities,

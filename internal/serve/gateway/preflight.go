@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/discovery"
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
@@ -24,38 +23,37 @@ import (
 
 const preflightTimeout = 2 * upstream.RequestTimeout
 
-// reach checks that the cluster answers and can be forwarded to safely, and
-// returns its version.
-func reach(ctx context.Context, client *upstream.Client) (*version.Version, error) {
+// reach checks that the cluster answers and can be forwarded to safely.
+func reach(ctx context.Context, client *upstream.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
 	defer cancel()
 	config := client.Config()
 	cluster, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	info, err := cluster.ServerVersionWithContext(ctx)
+	_, err = cluster.ServerVersionWithContext(ctx)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err // without the URL, which the message has already
 	}
 	switch {
 	case apierrors.IsUnauthorized(err):
-		return nil, fmt.Errorf("the cluster at %s does not accept the credentials in the kubeconfig", config.Host)
+		return fmt.Errorf("the cluster at %s does not accept the credentials in the kubeconfig", config.Host)
 	case err != nil:
-		return nil, fmt.Errorf("cannot reach the cluster at %s: %w", config.Host, err)
+		return fmt.Errorf("cannot reach the cluster at %s: %w", config.Host, err)
 	}
 
 	config.Transport = client.As(upstream.Identity{})
 	anonymous, err := authenticationclient.NewForConfig(config)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	review, err := anonymous.SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err == nil && review.Status.UserInfo.Username != user.Anonymous {
-		return nil, fmt.Errorf("%s takes a request without credentials for one by %q, so every caller would act as that user; connect to kube-apiserver itself, not through a proxy that logs in",
+		return fmt.Errorf("%s takes a request without credentials for one by %q, so every caller would act as that user; connect to kube-apiserver itself, not through a proxy that logs in",
 			config.Host, review.Status.UserInfo.Username)
 	}
-	return version.ParseGeneric(info.GitVersion)
+	return nil
 }
 
 // resolveWarm looks up the resources that --warm and --cached-gets name.

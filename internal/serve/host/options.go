@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/version"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
@@ -96,14 +95,11 @@ func OrDefault[T ~int | ~int64](flag string, value *T, fallback T) error {
 	return nil
 }
 
-var constrainedImpersonationSince = version.MajorMinor(1, 36)
-
-// AccessOptions returns how callers are to be checked, in a cluster of this version.
-func (h *Host) AccessOptions(cluster *version.Version) access.Options {
+// AccessOptions returns how callers are to be checked.
+func (h *Host) AccessOptions() access.Options {
 	return access.Options{
-		ReauthorizeAfter:         h.options.ReauthorizeAfter,
-		OutageGrace:              h.options.OutageGrace,
-		ClientCAFile:             h.options.ClientCAFile,
-		ConstrainedImpersonation: cluster.AtLeast(constrainedImpersonationSince),
+		ReauthorizeAfter: h.options.ReauthorizeAfter,
+		OutageGrace:      h.options.OutageGrace,
+		ClientCAFile:     h.options.ClientCAFile,
 	}
 }

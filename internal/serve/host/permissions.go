@@ -41,7 +41,7 @@ var Following = []string{"list", "watch"}
 
 // What package access needs, beside reviews.
 var (
-	RBAC = Needing(Following, "a revoked caller may go on reading for up to --reauthorize-after",
+	RBAC = Needing(Following, "repeated requests cost reviews, and a revoked caller's open watches may last for up to --reauthorize-after",
 		"roles."+rbacv1.GroupName, "rolebindings."+rbacv1.GroupName, "clusterroles."+rbacv1.GroupName, "clusterrolebindings."+rbacv1.GroupName)
 	Authorities = Need{Following, []authorizationv1.ResourceAttributes{{Resource: "configmaps", Namespace: metav1.NamespaceSystem, Name: access.AuthoritiesConfigMap}},
 		"front proxies are refused, and so are client certificates unless --client-ca-file is given"}

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/bulk"
@@ -118,11 +117,7 @@ func (n *Node) start(ctx context.Context, running *sync.WaitGroup) error {
 	if err != nil {
 		return err
 	}
-	cluster, err := version.ParseGeneric(info.GitVersion)
-	if err != nil {
-		return err
-	}
-	if n.access, err = n.newAccess(asking, cluster); err != nil {
+	if n.access, err = n.newAccess(asking); err != nil {
 		return err
 	}
 
@@ -155,7 +150,7 @@ func (n *Node) start(ctx context.Context, running *sync.WaitGroup) error {
 
 // newAccess follows RBAC and the cluster's authorities only if it may. A node may
 // not, and thousands of them must not keep asking.
-func (n *Node) newAccess(ctx context.Context, cluster *version.Version) (*access.Controller, error) {
+func (n *Node) newAccess(ctx context.Context) (*access.Controller, error) {
 	if !n.client.Ready() { // one that is starting would deny everything
 		return nil, errors.New("it is not ready")
 	}
@@ -166,7 +161,7 @@ func (n *Node) newAccess(ctx context.Context, cluster *version.Version) (*access
 			return nil, err
 		}
 	}
-	options := n.host.AccessOptions(cluster)
+	options := n.host.AccessOptions()
 	options.IgnoreRBAC, options.IgnoreAuthorities = !granted[0], !granted[1]
 	return access.New(ctx, n.client, options)
 }

@@ -121,12 +121,12 @@ func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {
 		return nil, errForward
 	}
 	rd.lease, err = d.Access.Authorize(r.Context(), r.Caller, r.Info, nil, r.Wake)
-	if errors.Is(err, access.ErrMayNotReview) && rd.verb != verbWatch {
+	defer rd.releaseLease()
+	if upstreamDecides(rd, err) {
 		return nil, errForward
 	} else if err != nil {
 		return nil, err
 	}
-	defer rd.releaseLease()
 
 	f, err := d.Pool.Open(r.Context(), rd.resource, rd.format.Encoding)
 	if _, refused := errors.AsType[*feed.NotMirroredError](err); refused {
@@ -145,6 +145,15 @@ func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {
 		return answer, err
 	}
 	return rd.answer()
+}
+
+// upstreamDecides reports whether a read is to be forwarded, given how its authorization ended.
+func upstreamDecides(rd *read, err error) bool {
+	if access.IsUndecided(err) {
+		return rd.verb != verbWatch // which would need a lease there too
+	}
+	// What impersonation allows beyond the plain verb depends on each server's feature gates.
+	return rd.Caller.DelegatesImpersonation() && (err != nil || rd.lease.Constrained())
 }
 
 // worthMirroring spares a review for a request that will be forwarded anyway.

@@ -131,13 +131,17 @@ func (c *Client) Close() {
 
 // get makes a request as the gateway. Any status but 200 is an error.
 func (c *Client) get(ctx context.Context, path string, query url.Values, accept string) (*http.Response, error) {
+	return c.getWith(ctx, path, query, http.Header{"Accept": {accept}})
+}
+
+func (c *Client) getWith(ctx context.Context, path string, query url.Values, header http.Header) (*http.Response, error) {
 	target := c.base.JoinPath(path)
 	target.RawQuery = query.Encode()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
 		return nil, err
 	}
-	req.Header.Set("Accept", accept)
+	req.Header = header
 	resp, err := c.own.RoundTrip(req)
 	if err != nil {
 		return nil, err

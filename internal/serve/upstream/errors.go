@@ -42,3 +42,14 @@ func Unavailable(cause error) error {
 	}
 	return apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan cannot get an answer from its upstream: %v", cause))
 }
+
+// IsOutage reports whether a request failed because it never reached a working server: it
+// got no answer, or that of a proxy or gateway which has none.
+func IsOutage(err error) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return err != nil
+	}
+	code := status.Status().Code
+	return code == http.StatusBadGateway || code == http.StatusServiceUnavailable || code == http.StatusGatewayTimeout
+}

@@ -42,7 +42,9 @@ const (
 
 	metadataName        protowire.Number = 1
 	metadataNamespace   protowire.Number = 3
+	metadataUID         protowire.Number = 5
 	metadataRV          protowire.Number = 6
+	metadataDeletion    protowire.Number = 9
 	metadataLabels      protowire.Number = 11
 	metadataAnnotations protowire.Number = 12
 
@@ -220,7 +222,24 @@ func ProtobufBody(o *Object) []byte { return bodyOf(o.Raw, false) }
 
 // ProtobufUID returns the UID of a stored object.
 func ProtobufUID(o *Object) types.UID {
-	const metadataUID protowire.Number = 5
 	var r protofield.Reader
 	return types.UID(r.Bytes(ProtobufBody(o), bodyMetadata, metadataUID))
+}
+
+// ProtobufTerminating reports whether a stored object has a deletionTimestamp.
+func ProtobufTerminating(o *Object) bool {
+	var r protofield.Reader
+	return len(r.Bytes(ProtobufBody(o), bodyMetadata, metadataDeletion)) > 0
+}
+
+// ProtobufIdentity returns a copy of a stored object that has only its key and RV, and what
+// ProtobufUID and ProtobufTerminating read. It must not be served.
+func ProtobufIdentity(o *Object) *Object {
+	var r protofield.Reader
+	var metadata []byte
+	for _, field := range []protowire.Number{metadataUID, metadataDeletion} {
+		metadata = protofield.Append(metadata, field, r.Bytes(ProtobufBody(o), bodyMetadata, field))
+	}
+	raw := protofield.Append([]byte(magic), envelopeBody, protofield.Append(nil, bodyMetadata, metadata))
+	return &Object{Attributes: selector.Attributes{Namespace: o.Namespace, Name: o.Name}, Key: o.Key, RV: o.RV, Raw: raw}
 }

@@ -1,0 +1,101 @@
+package access
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/client-go/tools/cache"
+)
+
+// rbacResources is the number of resources that make up RBAC.
+const rbacResources = 4
+
+// An rbacState is what is known of the cluster's RBAC. It is safe for concurrent use.
+type rbacState struct {
+	mu     sync.RWMutex // guards the fields below
+	policy policy
+	losses []recentLoss // oldest first
+	// since has the time from which each resource has been watched without a gap, or zero.
+	since [rbacResources]time.Time
+	// alone is set if the cluster is known to have no authorizer that could overrule RBAC.
+	alone bool
+}
+
+type recentLoss struct {
+	*loss
+	at time.Time
+}
+
+func newRBACState() *rbacState {
+	return &rbacState{policy: policy{roles: map[cache.ObjectName][]rbacv1.PolicyRule{}, bindings: map[cache.ObjectName]*binding{}}}
+}
+
+// update calls change, and remembers and returns the loss that it returns, if any.
+func (r *rbacState) update(change func(*policy) *loss) *loss {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	l := change(&r.policy)
+	if l != nil {
+		r.losses = append(r.losses, recentLoss{l, time.Now()})
+	}
+	return l
+}
+
+func (r *rbacState) forgetLosses(before time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.losses = slices.DeleteFunc(r.losses, func(l recentLoss) bool { return l.at.Before(before) })
+}
+
+func (r *rbacState) setFollowing(resource int, following bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.since[resource] = (time.Time{}); following {
+		r.since[resource] = time.Now()
+	}
+}
+
+func (r *rbacState) setAlone(alone bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.alone && !alone { // the decisions so far can no longer count as watched
+		for i, since := range r.since {
+			if !since.IsZero() {
+				r.since[i] = time.Now()
+			}
+		}
+	}
+	r.alone = alone
+}
+
+// watchedSince reports whether RBAC has been watched without a gap since t.
+func (r *rbacState) watchedSince(t time.Time) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.followedSince(t)
+}
+
+// followedSince requires r.mu.
+func (r *rbacState) followedSince(t time.Time) bool {
+	return !slices.ContainsFunc(r.since[:], func(since time.Time) bool { return since.IsZero() || since.After(t) })
+}
+
+// standingOf judges a check that the cluster has just allowed because of the named binding.
+func (r *rbacState) standingOf(allowed check, named cache.ObjectName) standing {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	switch backed := r.policy.allows(allowed, named); {
+	case backed && r.alone:
+		return watched
+	case backed:
+		return unwatched
+	case slices.ContainsFunc(r.losses, func(l recentLoss) bool { return l.affects(allowed) }):
+		return removed
+	case r.followedSince(time.Now()):
+		return disputed
+	default:
+		return unwatched
+	}
+}
