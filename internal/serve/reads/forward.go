@@ -9,6 +9,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
@@ -26,7 +27,16 @@ func (d *Delegator) Forward(r *Request) *Answer {
 // forwardWatch has the upstream serve a watch, and passes its events on for as
 // long as the caller has a lease.
 func (d *Delegator) forwardWatch(r *Request) *Answer {
-	resp, err := d.send(r, r.URL, eventHeader(r.Header))
+	u, params := *r.URL, r.URL.Query()
+	options := relayOptions{inState: startsWithState(params)}
+	if options.dropBookmarks = options.inState && !isTrue(params["allowWatchBookmarks"]); options.dropBookmarks {
+		// Only a bookmark tells where the state ends. The first value of a parameter counts.
+		u.RawQuery = "allowWatchBookmarks=true&" + u.RawQuery
+		if !params.Has("watch") { // the legacy route, which does not mark that end by itself
+			u.RawQuery += "&watch=true"
+		}
+	}
+	resp, err := d.send(r, &u, eventHeader(r.Header))
 	if err != nil {
 		return &Answer{Forwarded: true, Failure: err}
 	}
@@ -45,10 +55,31 @@ func (d *Delegator) forwardWatch(r *Request) *Answer {
 	}
 
 	// Bookmarks and the timeout are the upstream's.
-	w := &Watch{Framing: framing, lease: lease, wake: r.Wake, expiry: r.Caller.Expires}
-	w.events = startRelay(resp.Body, framing, r.Wake, relayOptions{})
+	w := &Watch{Framing: framing, lease: lease, wake: r.Wake, expiry: r.Caller.Expires, streamingList: isStreamingList(params)}
+	w.events = startRelay(resp.Body, framing, r.Wake, options)
 	w.schedule(time.Now())
 	return &Answer{Forwarded: true, Warnings: resp.Header.Values("Warning"), Watch: w}
+}
+
+// startsWithState reports whether a watch begins with the objects that exist.
+func startsWithState(params url.Values) bool {
+	if asked := params["sendInitialEvents"]; len(asked) > 0 {
+		return isTrue(asked)
+	}
+	rv := params.Get("resourceVersion")
+	return rv == "" || rv == "0"
+}
+
+// isStreamingList reports whether a watch asks for the bookmark that ends its initial state.
+// Others may get that too, but their clients do not wait for it.
+func isStreamingList(params url.Values) bool {
+	return isTrue(params["sendInitialEvents"]) && isTrue(params["allowWatchBookmarks"])
+}
+
+// isTrue reads a parameter as kube-apiserver does.
+func isTrue(values []string) (is bool) {
+	_ = runtime.Convert_Slice_string_To_bool(&values, &is, nil) // it has no errors
+	return is
 }
 
 // askUpstream is the fallback of a read from a mirror.

@@ -28,6 +28,7 @@ type initialState struct {
 	page      []*wire.Object   // yet to be read; empty only at the end
 	at        time.Time        // the lease must be confirmed until then for them to be sent
 	endMarker bool
+	begun     bool // whether an object has been read
 }
 
 func (s *initialState) turnTo(from string) {
@@ -54,7 +55,7 @@ func (m *mirrored) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, 
 				return dst, true, nil
 			}
 			o := state.page[0]
-			dst = append(dst, m.format.Event(watch.Added, o.Raw))
+			dst, state.begun = append(dst, m.format.Event(watch.Added, o.Raw)), true
 			if state.page = state.page[1:]; len(state.page) == 0 && state.snapshot != nil {
 				state.turnTo(o.Key + "\x00")
 			}
@@ -91,6 +92,6 @@ func (m *mirrored) bookmark(repeat bool) (wire.Event, bool) {
 	return m.format.Bookmark(m.subscription.BookmarkTemplate, rv, false), true
 }
 
-func (m *mirrored) midState() bool { return m.initial != nil && !m.initial.endMarker }
+func (m *mirrored) midState() bool { return m.initial != nil && m.initial.begun }
 
 func (m *mirrored) close() { m.subscription.Close() }

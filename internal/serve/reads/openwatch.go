@@ -29,7 +29,7 @@ const (
 )
 
 func (rd *read) watch() (*Answer, error) {
-	w := &Watch{Framing: rd.format.Encoding, wake: rd.Wake, expiry: rd.Caller.Expires}
+	w := &Watch{Framing: rd.format.Encoding, wake: rd.Wake, expiry: rd.Caller.Expires, streamingList: isStreamingList(rd.URL.Query())}
 	var err error
 	if rd.initialState {
 		w.events, w.InitialSize, err = rd.fromState()
@@ -123,7 +123,7 @@ func (rd *read) fromState() (_ eventStream, size int, err error) {
 func (rd *read) relayState(resp *http.Response) eventStream {
 	return startRelay(resp.Body, rd.format.Encoding, rd.Wake, relayOptions{
 		dropBookmarks: !rd.endMarker,
-		unmarkedState: !rd.endMarker,
+		inState:       true,
 		handOver: func(e wire.Event) (eventStream, error) {
 			if !e.EndsInitialEvents() {
 				return nil, nil

@@ -1,11 +1,14 @@
 package reads
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/internal/serve/wire"
@@ -20,9 +23,9 @@ const relayBuffer = 16
 
 type relayOptions struct {
 	dropBookmarks bool
-	// unmarkedState says that the events before the handover are an initial state
-	// whose end the client is not told of.
-	unmarkedState bool
+	// inState is set while the stream is in its initial state. That has only ADDED events, so
+	// a bookmark or any other change shows that it is over.
+	inState bool
 	// handOver, if set, sees each event after it has been passed on, and may return
 	// the stream of all that follow.
 	handOver func(wire.Event) (eventStream, error)
@@ -36,6 +39,9 @@ type relay struct {
 	head  *relayed // taken from the queue, and held back
 	stop  func()
 	next  eventStream
+
+	begun   bool   // whether an object has been read
+	columns []byte // of a dropped bookmark that was a Table, until an object has taken them
 }
 
 type relayed struct {
@@ -88,11 +94,7 @@ func (r *relay) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, err
 			return dst, true, nil
 		}
 		r.head = nil
-		if e.Type != watch.Bookmark || !r.dropBookmarks {
-			dst = append(dst, e.Event)
-		}
-		if e.Type == watch.Error {
-			r.unmarkedState = false
+		if dst = r.appendEvent(dst, e.Event); e.Type == watch.Error {
 			return dst, false, io.EOF
 		}
 		if r.handOver == nil {
@@ -100,7 +102,6 @@ func (r *relay) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, err
 		}
 		next, err := r.handOver(e.Event)
 		if err != nil {
-			r.unmarkedState = false
 			return dst, false, err
 		}
 		if next != nil {
@@ -111,6 +112,28 @@ func (r *relay) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, err
 	return r.next.read(dst, until)
 }
 
+// noColumns is in each Table of a watch but the first.
+const noColumns = `"columnDefinitions":null`
+
+// appendEvent appends an event as the client is to get it, if at all.
+func (r *relay) appendEvent(dst []wire.Event, e wire.Event) []wire.Event {
+	r.inState = r.inState && (e.Type == watch.Added || e.Type == watch.Error)
+	switch {
+	case e.Type == watch.Error:
+	case e.Type != watch.Bookmark:
+		if r.columns != nil {
+			e.Object = bytes.Replace(e.Object, []byte(noColumns), r.columns, 1)
+		}
+		r.begun, r.columns = true, nil
+	case r.dropBookmarks:
+		if columns := gjson.GetBytes(e.Object, "columnDefinitions"); columns.IsArray() {
+			r.columns = []byte(strings.TrimSuffix(noColumns, "null") + columns.Raw)
+		}
+		return dst
+	}
+	return append(dst, e)
+}
+
 func (r *relay) bookmark(repeat bool) (wire.Event, bool) {
 	if r.next == nil {
 		return wire.Event{}, false
@@ -118,7 +141,7 @@ func (r *relay) bookmark(repeat bool) (wire.Event, bool) {
 	return r.next.bookmark(repeat)
 }
 
-func (r *relay) midState() bool { return r.unmarkedState }
+func (r *relay) midState() bool { return r.inState && r.begun }
 
 func (r *relay) close() {
 	if r.next == nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/internal/serve/access"
@@ -29,8 +30,7 @@ type eventStream interface {
 	// bookmark returns a bookmark for what has been read, if one can be given.
 	// Unless repeat is set, it must say more than the events have.
 	bookmark(repeat bool) (wire.Event, bool)
-	// midState reports whether the client has only part of an initial state, and
-	// would not know that if the watch ended.
+	// midState reports whether some objects of an initial state have been read, and more may follow.
 	midState() bool
 	close()
 }
@@ -50,10 +50,12 @@ type Watch struct {
 	deadline, expiry, bookmarkAt time.Time
 	timer                        *time.Timer
 
-	bookmarks   bool
-	broken      bool
-	bookmarkNow atomic.Bool
-	leaving     atomic.Bool
+	// streamingList is set if the client waits for the bookmark that ends the initial state.
+	streamingList bool
+	bookmarks     bool
+	broken        bool
+	bookmarkNow   atomic.Bool
+	leaving       atomic.Bool
 }
 
 // Next appends the events that are ready to dst, which must have room for one. It
@@ -90,13 +92,21 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 	return events, true
 }
 
+// errCutShort takes the place of any other end of a watch within its initial state. That is
+// not in the order of resourceVersions, so a client that resumed from its last object would
+// never hear of the rest.
+var errCutShort = apierrors.NewResourceExpired("the watch ended before its initial state did; start again")
+
 func (w *Watch) end(events []wire.Event, err error) []wire.Event {
-	if errors.Is(err, io.EOF) {
-		if w.broken = errors.Is(err, errBroken); !w.events.midState() {
-			return events
+	switch {
+	case w.events.midState() && !w.streamingList:
+		if last := len(events) - 1; last >= 0 && events[last].Type == watch.Error {
+			events = events[:last] // the upstream's
 		}
-		// It would resume from its last object, and never hear of the rest.
-		err = apierrors.NewResourceExpired("the watch ended before its initial state did; start again")
+		err = errCutShort
+	case errors.Is(err, io.EOF):
+		w.broken = errors.Is(err, errBroken)
+		return events
 	}
 	return append(events, w.Framing.ErrorEvent(*responsewriters.ErrorToAPIStatus(err)))
 }
