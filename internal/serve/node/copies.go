@@ -71,7 +71,7 @@ func (all copies) Source(_ context.Context, _ string, read view.Read) (feed.Sour
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan node has no copy of %s: %v", read.Resource.GroupResource(), state.lack))
 	case c.referenced:
 		return view.NewMemberSource(read, func(context.Context, feed.Freshness) (view.MemberState, error) {
-			return view.MemberState{Members: state.members, Contents: state.Contents, ResourceVersion: state.rv}, nil
+			return view.MemberState{Members: state.members, Version: state.members.Version(), BookmarkTemplate: state.BookmarkTemplate}, nil
 		})
 	default:
 		return &copySource{Contents: state.Contents}, nil

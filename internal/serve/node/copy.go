@@ -44,7 +44,6 @@ type localCopy struct {
 type copyState struct {
 	feed.Contents               // with no Mirror if there is nothing to serve
 	members       *view.Members // of a referenced resource; Mirror is theirs
-	rv            uint64        // the resourceVersion of members
 
 	lack    error // why there is nothing to serve
 	refused bool  // lack is the upstream's decision, rather than its absence
@@ -84,10 +83,10 @@ func (w *copyWriter) Replace(bookmark *wire.Object) error {
 		if next.members = w.state.Load().members; next.members == nil {
 			next.members = view.NewMembers(w.resource.Schema)
 		}
-		if err := next.members.Replace(w.initial); err != nil {
+		if err := next.members.Replace(w.initial, bookmark.RV); err != nil {
 			return err
 		}
-		next.Mirror, next.rv = next.members.Mirror, bookmark.RV
+		next.Mirror = next.members.Mirror
 	} else {
 		next.Mirror = mirror.New(w.resource.Schema, bookmark.RV, w.initial)
 	}
@@ -99,7 +98,7 @@ func (w *copyWriter) Replace(bookmark *wire.Object) error {
 }
 
 func (w *copyWriter) Apply(t watch.EventType, o *wire.Object) error {
-	state := *w.state.Load()
+	state := w.state.Load()
 	switch {
 	case t == watch.Bookmark:
 		if !w.referenced {
@@ -108,13 +107,11 @@ func (w *copyWriter) Apply(t watch.EventType, o *wire.Object) error {
 		return nil
 	case !w.referenced:
 		return state.Mirror.Apply(t, o)
-	}
-	state.rv = max(state.rv, o.RV)
-	w.publish(&state)
-	if t == watch.Deleted {
+	case t == watch.Deleted:
 		return state.members.Remove(o.Key)
+	default:
+		return state.members.Put(o)
 	}
-	return state.members.Put(o)
 }
 
 // Ended resumes only a watch that ended cleanly. After any fault the upstream may have been

@@ -104,7 +104,7 @@ func fromView(resources *catalog.Catalog, r *Request, part view.Part) (_ *Answer
 	}
 	params := r.URL.Query()
 	rd.source, err = part.Open(r.Context(), rd.lease, view.Read{
-		Resource: rd.resource, Encoding: rd.format.Encoding, Info: r.Info, Caller: r.Caller,
+		Resource: rd.resource, Encoding: rd.format.Encoding, Info: r.Info, Caller: r.Caller, Connection: r.RemoteAddr,
 		Selectors: fmt.Sprintf("%q", []string{rd.selector.Namespace(), rd.selector.Name(), params.Get("labelSelector"), params.Get("fieldSelector")}),
 		LaterPage: rd.from != "", Arrived: r.Arrived, Wake: r.Wake,
 	})

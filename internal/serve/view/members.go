@@ -3,6 +3,7 @@ package view
 import (
 	"bytes"
 	"cmp"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -24,17 +25,54 @@ const membersJournalSize = 4 << 20
 type Members struct {
 	Mirror *mirror.Mirror
 	lists  recentLists
+
+	mu      sync.Mutex // guards the fields below
+	current Version
+	listed  bool // whether a Version has ever been taken
+}
+
+// A Version is one state of Members, under the resourceVersion that a list of it reports.
+//
+// That number does not rise when an old object comes in, so it can stand for several
+// states. A client that presents it holds one of them, and nothing says which.
+type Version struct {
+	Position uint64
+	// ResourceVersion is at least that of every member.
+	ResourceVersion uint64
+	// earliest is the first position at which a client can have been told ResourceVersion,
+	// in a list or as that of an object. It is zero if none has been.
+	earliest uint64
+	// ofObject is set if ResourceVersion is also that of an object that has been a member.
+	ofObject bool
 }
 
 // NewMembers returns an empty set.
 func NewMembers(schema *selector.Schema) *Members {
-	m := &Members{Mirror: mirror.New(schema, 1, nil)}
+	m := &Members{Mirror: mirror.New(schema, 1, nil), current: Version{Position: 1}}
 	m.Trim()
 	return m
 }
 
 // Trim lets go of the changes that have grown old.
 func (m *Members) Trim() { m.Mirror.Trim(membersJournalSize) }
+
+// Version returns the current state, for a client to be told of.
+func (m *Members) Version() Version {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.listed, m.current.earliest = true, cmp.Or(m.current.earliest, m.current.Position)
+	return m.current
+}
+
+// Advance records that the state at a position is also that of the cluster at rv. It has
+// no effect if the members have changed since. Any goroutine may call it.
+func (m *Members) Advance(position, rv uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if position == m.current.Position && rv > m.current.ResourceVersion {
+		m.current = Version{Position: position, ResourceVersion: rv}
+	}
+}
 
 // Put adds or replaces an object, unless that very version is there.
 func (m *Members) Put(o *wire.Object) error {
@@ -43,11 +81,11 @@ func (m *Members) Put(o *wire.Object) error {
 	case err != nil:
 		return err
 	case held == nil:
-		return m.apply(watch.Added, o)
+		return m.apply(watch.Added, o, o.RV)
 	case bytes.Equal(held.Raw, o.Raw):
 		return nil
 	default:
-		return m.apply(watch.Modified, o)
+		return m.apply(watch.Modified, o, o.RV)
 	}
 }
 
@@ -57,17 +95,33 @@ func (m *Members) Remove(key string) error {
 	if held == nil {
 		return err
 	}
-	return m.apply(watch.Deleted, held)
+	return m.apply(watch.Deleted, held, 0)
 }
 
-func (m *Members) apply(t watch.EventType, o *wire.Object) error {
+// apply makes a change. rv is the true resourceVersion of an object that it adds or replaces.
+func (m *Members) apply(t watch.EventType, o *wire.Object, rv uint64) error {
 	numbered := *o
 	numbered.RV = m.Mirror.RV() + 1
-	return m.Mirror.Apply(t, &numbered)
+	if err := m.Mirror.Apply(t, &numbered); err != nil {
+		return err
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v := &m.current
+	if v.Position = numbered.RV; rv > v.ResourceVersion {
+		v.ResourceVersion, v.earliest = rv, 0
+	}
+	if rv == v.ResourceVersion {
+		if v.ofObject = true; m.listed {
+			v.earliest = cmp.Or(v.earliest, v.Position)
+		}
+	}
+	return nil
 }
 
-// Replace makes exactly these objects the members.
-func (m *Members) Replace(objects []*wire.Object) error {
+// Replace makes exactly these objects the members, which is the cluster's state at rv.
+func (m *Members) Replace(objects []*wire.Object, rv uint64) error {
 	wanted := make(map[string]bool, len(objects))
 	for _, o := range objects {
 		wanted[o.Key] = true
@@ -84,5 +138,15 @@ func (m *Members) Replace(objects []*wire.Object) error {
 	for _, o := range objects {
 		err = cmp.Or(err, m.Put(o))
 	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if rv != m.current.ResourceVersion { // it is lower after a restore of etcd
+		m.current = Version{Position: m.current.Position, ResourceVersion: rv}
+	}
 	return err
 }
+
+// IsReused reports whether a client may hold an earlier state under the same resourceVersion.
+// The watch that continues a list of this one then repeats the changes since.
+func (v Version) IsReused() bool { return v.earliest < v.Position }

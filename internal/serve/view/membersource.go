@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"context"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,10 +12,12 @@ import (
 // A MemberState is what one read sees of Members.
 type MemberState struct {
 	Members *Members
-	// Contents have the mirror of Members.
-	feed.Contents
-	// ResourceVersion is what a client is told of the state.
-	ResourceVersion uint64
+	Version
+	// BookmarkTemplate and WarningHeaders are as in feed.Contents.
+	BookmarkTemplate []byte
+	WarningHeaders   []string
+	// Replicated says that other servers, which clients take for this one, have Members of their own.
+	Replicated bool
 }
 
 // A FindState returns the state of some Members once that is as fresh as a read asks for.
@@ -33,14 +34,22 @@ func NewMemberSource(read Read, find FindState) (feed.Source, error) {
 }
 
 type memberSource struct {
-	MemberState // set by WaitFresh
-	read        Read
-	find        FindState
+	read Read
+	find FindState
+
+	// These are set by WaitFresh.
+	feed.Contents
+	state MemberState
 }
 
-func (m *memberSource) WaitFresh(ctx context.Context, want feed.Freshness) (err error) {
-	m.MemberState, err = m.find(ctx, want)
-	return err
+func (m *memberSource) WaitFresh(ctx context.Context, want feed.Freshness) error {
+	state, err := m.find(ctx, want)
+	if err != nil {
+		return err
+	}
+	m.state = state
+	m.Contents = feed.Contents{Mirror: state.Members.Mirror, At: state.Position, BookmarkTemplate: state.BookmarkTemplate, WarningHeaders: state.WarningHeaders}
+	return nil
 }
 
 func (m *memberSource) Snapshot(s *selector.Selector, _ feed.Freshness) (feed.Snapshot, error) {
@@ -49,9 +58,15 @@ func (m *memberSource) Snapshot(s *selector.Selector, _ feed.Freshness) (feed.Sn
 		return feed.Snapshot{}, err
 	}
 	if m.read.Info.Verb == "list" {
-		m.Members.lists.add(m.read.listKey(m.ResourceVersion), snapshot.RV)
+		key := m.read.listKey(m.state.ResourceVersion)
+		if m.state.Replicated && m.state.ofObject {
+			// A client that last heard of that object on another replica presents the same
+			// number, and that replica may have been behind on the pods.
+			key.connection = m.read.Connection
+		}
+		m.state.Members.lists.add(key, m.state.earliest)
 	}
-	return feed.Snapshot{Snapshot: snapshot, ResourceVersion: m.ResourceVersion, OnePage: true}, nil
+	return feed.Snapshot{Snapshot: snapshot, ResourceVersion: m.state.ResourceVersion, OnePage: true}, nil
 }
 
 func (m *memberSource) Subscribe(s *selector.Selector, after feed.Snapshot, wake func()) (feed.Subscription, error) {
@@ -67,9 +82,9 @@ func (m *memberSource) Resume(ctx context.Context, s *selector.Selector, after f
 	if err != nil {
 		return feed.Subscription{}, err
 	}
-	position := cmp.Or(m.At, m.Mirror.RV())
+	position := m.At
 	if after.Match == feed.Exact {
-		if position, err = m.Members.lists.take(m.read.listKey(after.RV)); err != nil {
+		if position, err = m.state.Members.lists.take(m.read.listKey(after.RV), m.read.Connection); err != nil {
 			return feed.Subscription{}, err
 		}
 	}
@@ -78,6 +93,6 @@ func (m *memberSource) Resume(ctx context.Context, s *selector.Selector, after f
 
 func (m *memberSource) subscribeAt(s *selector.Selector, position uint64, wake func()) (feed.Subscription, error) {
 	subscription, err := m.SubscribeAfter(s, position, wake)
-	subscription.After, subscription.Unordered = m.ResourceVersion, true
+	subscription.After, subscription.Unordered = m.state.ResourceVersion, true
 	return subscription, err
 }

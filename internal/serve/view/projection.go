@@ -116,9 +116,11 @@ func (p *projection) open(r membersRequest) (MemberState, error) {
 		src.byNode[r.node] = members
 	}
 	members.usedAt = time.Now()
-	contents := r.objects.Contents
-	contents.Mirror = members.Mirror
-	return MemberState{Members: members.Members, Contents: contents, ResourceVersion: src.rv}, nil
+	members.Advance(members.Mirror.RV(), src.rv)
+	return MemberState{
+		Members: members.Members, Version: members.Version(), Replicated: true,
+		BookmarkTemplate: r.objects.BookmarkTemplate, WarningHeaders: r.objects.WarningHeaders,
+	}, nil
 }
 
 // follow makes sure that the graph is fed from f, loading it if it is not fed yet.

@@ -17,10 +17,12 @@ type listKey struct {
 	caller    [sha256.Size]byte
 	selectors [sha256.Size]byte // a digest, since a selector can be large
 	rv        uint64
+	// connection is empty unless only a watch on the list's own connection may continue it.
+	connection string
 }
 
 func (r *Read) listKey(rv uint64) listKey {
-	return listKey{r.Caller.ID(), sha256.Sum256([]byte(r.Selectors)), rv}
+	return listKey{caller: r.Caller.ID(), selectors: sha256.Sum256([]byte(r.Selectors)), rv: rv}
 }
 
 // recentLists are the lists of some Members that a watch may still continue. The zero value works.
@@ -37,8 +39,9 @@ type recentList struct {
 	expiry   *time.Timer
 }
 
-// add notes a list. If two with the same resourceVersion differ, both watches
-// start from the earlier: to hear of a change twice does no lasting harm.
+// add notes a list, and the earliest position at which any client was told its resourceVersion.
+// The watch starts there, since it may come from another client with the same credential, and
+// to hear of a change twice does no lasting harm.
 func (r *recentLists) add(key listKey, position uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -69,10 +72,13 @@ func (r *recentLists) expire(key listKey) {
 
 // take returns the position from which the watch that continues a list starts. It fails
 // with reason Expired if there is no such list, or if each has had its watch.
-func (r *recentLists) take(key listKey) (position uint64, err error) {
+func (r *recentLists) take(key listKey, connection string) (position uint64, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	l := r.byKey[key]
+	if key.connection = connection; l == nil || l.watches == 0 {
+		l = r.byKey[key]
+	}
 	if l == nil || l.watches == 0 {
 		return 0, apierrors.NewResourceExpired(fmt.Sprintf(
 			"resourceVersion %d does not say which objects of a node's view a client holds; list again and watch from that list", key.rv))

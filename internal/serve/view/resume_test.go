@@ -11,7 +11,7 @@ import (
 // expectStart takes a position of 0 for a refusal.
 func expectStart(t *testing.T, lists *recentLists, want uint64) {
 	t.Helper()
-	if got, err := lists.take(listKey{}); got != want || apierrors.IsResourceExpired(err) != (want == 0) {
+	if got, err := lists.take(listKey{}, ""); got != want || apierrors.IsResourceExpired(err) != (want == 0) {
 		t.Errorf("the watch starts from %d with the error %v, want %d", got, err, want)
 	}
 }

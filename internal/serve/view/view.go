@@ -49,6 +49,8 @@ type Read struct {
 	// Info and Caller are the request's.
 	Info   *request.RequestInfo
 	Caller *access.Caller
+	// Connection is the same for two reads only if they came on one connection.
+	Connection string
 	// Selectors has the same value for two reads only if they spell their selectors alike.
 	Selectors string
 	// LaterPage is set for a list with a continue token.
