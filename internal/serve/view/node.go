@@ -76,12 +76,17 @@ func (v *NodeViews) Named(node string) (View, error) {
 	return nodeView{views: v, node: strings.Clone(node)}, nil
 }
 
-// ForPort returns the view that is served at the root of --node-view-port.
-func (v *NodeViews) ForPort() View { return nodeView{views: v, node: Self} }
+// ForPort returns the view that is served at the root of --node-view-port. Its callers did
+// not ask for a view, so it narrows a referenced resource only for those who have been
+// set up for that. Others may need a ConfigMap that their pod does not mount.
+func (v *NodeViews) ForPort() View { return nodeView{views: v, node: Self, onlyIfGranted: true} }
 
 type nodeView struct {
 	views *NodeViews
 	node  string
+	// onlyIfGranted narrows a referenced resource only for the node itself, and for pods
+	// that are granted that resource in the API group node.kubefan.io.
+	onlyIfGranted bool
 }
 
 func (v nodeView) Root() string { return NodePrefix + v.node }
@@ -92,22 +97,59 @@ func (v nodeView) Part(ctx context.Context, caller *access.Caller, info *request
 	if !info.IsResourceRequest || info.Subresource != "" || !referenced && resource != Pods && resource != Nodes {
 		return nil, nil
 	}
-	if info.Verb != "get" && info.Verb != "list" && info.Verb != "watch" {
+	switch optional := v.onlyIfGranted && referenced; info.Verb {
+	case "get", "list", "watch":
+		return v.partOf(ctx, caller, info, optional)
+	case "deletecollection":
+		if optional {
+			asList := *info
+			asList.Verb = "list"
+			if part, err := v.partOf(ctx, caller, &asList, optional); part == nil && !apierrors.IsForbidden(err) {
+				return nil, err
+			}
+		}
+		refusal := apierrors.NewMethodNotSupported(resource, info.Verb)
+		refusal.ErrStatus.Message = fmt.Sprintf(
+			"a node's view shows only some %s, and this request would delete those of other nodes too; delete them by name, or outside the view", resource)
+		return nil, refusal
+	default:
 		return nil, nil
 	}
+}
 
-	if caller.Anonymous() {
+// partOf returns the part for a read. If optional is set, it returns nil unless the caller
+// is the node or has its grant.
+func (v nodeView) partOf(ctx context.Context, caller *access.Caller, info *request.RequestInfo, optional bool) (Part, error) {
+	part := &nodePart{views: v.views, rule: nodeRule{node: v.node, findsWildcard: optional}, caller: caller, info: info}
+	switch {
+	case caller.Anonymous() && optional:
+		return nil, nil
+	case caller.Anonymous():
 		return nil, apierrors.NewUnauthorized("a node's view needs a token or a client certificate")
+	case v.node != Self:
+		return part, nil
 	}
-	part := &nodePart{views: v.views, rule: nodeRule{node: v.node}, caller: caller, info: info}
-	if v.node == Self {
-		u, err := v.views.Access.ActingUser(ctx, caller, info)
-		if err != nil {
-			return nil, err
-		}
-		if part.rule.node = nodeOf(u); part.rule.node == "" {
-			return nil, apierrors.NewBadRequest(fmt.Sprintf("the view %q is for a node, or a token that is bound to a pod on one, and %q is neither; name the node", Self, u.GetName()))
-		}
+
+	u, err := v.views.Access.ActingUser(ctx, caller, info)
+	if err != nil {
+		return nil, err
+	}
+	switch part.rule.node = nodeOf(u); {
+	case part.rule.node == "" && optional:
+		return nil, nil
+	case part.rule.node == "":
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("the view %q is for a node, or a token that is bound to a pod on one, and %q is neither; name the node", Self, u.GetName()))
+	case !optional:
+		return part, nil
+	}
+
+	lease, err := part.Authorize(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer lease.Release()
+	if lease.OutsideView() {
+		return nil, nil
 	}
 	return part, nil
 }

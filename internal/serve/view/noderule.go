@@ -1,6 +1,8 @@
 package view
 
 import (
+	"strconv"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
@@ -16,9 +18,17 @@ import (
 // outside the view.
 type nodeRule struct {
 	node string
+	// findsWildcard spends a review on telling that grant from one on every API group, which
+	// includes it but does not mean it.
+	findsWildcard bool
 }
 
-func (r nodeRule) Key() string { return NodePrefix + r.node }
+// unusedGroup is an API group that only a wildcard covers.
+const unusedGroup = "unused." + nodev1alpha1.GroupName
+
+func (r nodeRule) Key() string {
+	return NodePrefix + r.node + "/" + strconv.FormatBool(r.findsWildcard)
+}
 
 func (r nodeRule) Decide(u user.Info, info *request.RequestInfo, review access.Review) (access.Decision, error) {
 	if access.NodeName(u) == r.node {
@@ -26,10 +36,15 @@ func (r nodeRule) Decide(u user.Info, info *request.RequestInfo, review access.R
 	}
 	if pod := boundPodOf(u); pod == nil || pod.node != r.node {
 		reason, err := review(info)
-		return access.Decision{Reason: reason}, err
+		return access.Decision{Reason: reason, OutsideView: true}, err
 	}
 
 	reason, refusal := review(inGroup(info, nodev1alpha1.GroupName))
+	if refusal == nil && r.findsWildcard {
+		if _, err := review(inGroup(info, unusedGroup)); !apierrors.IsForbidden(err) {
+			return access.Decision{Reason: reason, OutsideView: true}, err
+		}
+	}
 	if !apierrors.IsForbidden(refusal) {
 		return access.Decision{Reason: reason}, refusal
 	}
@@ -37,7 +52,7 @@ func (r nodeRule) Decide(u user.Info, info *request.RequestInfo, review access.R
 	if apierrors.IsForbidden(err) {
 		err = refusal // it names the grant for one node, so that nobody answers it with the wide one
 	}
-	return access.Decision{Reason: reason}, err
+	return access.Decision{Reason: reason, OutsideView: true}, err
 }
 
 func inGroup(info *request.RequestInfo, group string) *request.RequestInfo {
