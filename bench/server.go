@@ -26,7 +26,7 @@ type server struct {
 	pid        int
 	address    string // host:port
 	tls        rest.TLSClientConfig
-	adminToken string // for /metrics and /debug/pprof
+	adminToken string // for metrics and profiles
 
 	source   string // the X-Kubefan-Source that its answers must carry
 	profiles string // the path of its profiles, less the suffix; empty for none

@@ -11,6 +11,8 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/prometheus/procfs"
+
+	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 // cpu returns the CPU time, user and system, that the server has used. It adds
@@ -60,8 +62,8 @@ func (s *server) rss() (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	status, err := process.NewStatus()
-	return float64(status.RssAnon + status.VmSwap), err
+	memory, err := process.NewStatus()
+	return float64(memory.RssAnon + memory.VmSwap), err
 }
 
 // collectGarbage runs the server's collector, so that a measurement does not
@@ -79,21 +81,25 @@ func (s *server) liveHeap(ctx context.Context) (float64, error) {
 	}
 	heap, err := s.metric(ctx, "go_memstats_heap_alloc_bytes", nil)
 	if err == nil && heap == 0 {
-		err = errors.New("/metrics does not give the size of the heap")
+		err = errors.New("its metrics do not give the size of the heap")
 	}
 	return heap, err
 }
 
 // metric returns the sum of the server's series that have the name and labels.
 func (s *server) metric(ctx context.Context, name string, labels model.LabelSet) (float64, error) {
-	text, err := s.request(ctx, http.MethodGet, "/metrics", nil)
+	path := "/metrics"
+	if s.source != "" { // so it is kubefan
+		path = status.MetricsPath
+	}
+	text, err := s.request(ctx, http.MethodGet, path, nil)
 	if err != nil {
 		return 0, err
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
 	if err != nil {
-		return 0, fmt.Errorf("reading /metrics: %w", err)
+		return 0, fmt.Errorf("reading %s: %w", path, err)
 	}
 	var sum float64
 	for _, series := range families[name].GetMetric() {

@@ -197,7 +197,7 @@ func TestUpstreamThatLogsEverybodyInIsRefused(t *testing.T) {
 func TestOwnRoutesNeedAuthorizationButProbesDoNot(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, gateway.Options{Profiling: true})
-	for _, path := range []string{"/metrics", "/kubefan/status", "/debug/pprof/heap"} {
+	for _, path := range []string{"/kubefan/metrics", "/kubefan/status", "/debug/pprof/heap"} {
 		connect(t, g.configFor(cluster.Admin())).do(t, getOf(path)).expectStatus(t, http.StatusOK)
 		for _, caller := range powerlessCallers(t) {
 			e := connect(t, g.configFor(caller))

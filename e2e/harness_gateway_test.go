@@ -74,7 +74,7 @@ func (g *runningGateway) metric(t testing.TB, name string) float64 {
 func (e *endpoint) metric(t testing.TB, name string) (sum float64) {
 	t.Helper()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(e.do(t, getOf("/metrics")).expectStatus(t, http.StatusOK).body))
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(e.do(t, getOf("/kubefan/metrics")).expectStatus(t, http.StatusOK).body))
 	must(t, err)
 	for _, m := range families[name].GetMetric() {
 		sum += m.GetGauge().GetValue() + m.GetCounter().GetValue()

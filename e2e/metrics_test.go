@@ -53,7 +53,7 @@ func TestAlertsDashboardAndManualNameOnlyMetricsThatExist(t *testing.T) {
 	}
 	var scraped []byte
 	for _, target := range []*endpoint{e, site{node: uniqueName("node")}.startNodeAPI(t, cluster.Admin(), node.Options{}).as(t, cluster.Admin())} {
-		scraped = append(scraped, target.do(t, getOf("/metrics")).expectStatus(t, http.StatusOK).body...)
+		scraped = append(scraped, target.do(t, getOf("/kubefan/metrics")).expectStatus(t, http.StatusOK).body...)
 	}
 
 	for _, file := range []string{alertsFile, dashboardFile, manualFile} {

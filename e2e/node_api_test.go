@@ -191,14 +191,14 @@ func TestNodeAPIServesThroughAnOutageButNotBeforeItsFirstSync(t *testing.T) {
 	pods.state(t)
 	local.listed(t, listOf(allPods))
 	const stale = "\nkubefan_node_stale_copies 16\n"
-	local.do(t, getOf("/metrics")).expectStatus(t, http.StatusOK)
+	local.do(t, getOf("/kubefan/metrics")).expectStatus(t, http.StatusOK)
 
 	link.plug(false)
 	remove(t, leaving)
 	own.addPod(t, "coming", "there")
 	eventually(t, func() error {
-		if !strings.Contains(string(local.do(t, getOf("/metrics")).body), stale) {
-			return fmt.Errorf("/metrics lacks %q", stale)
+		if !strings.Contains(string(local.do(t, getOf("/kubefan/metrics")).body), stale) {
+			return fmt.Errorf("/kubefan/metrics lacks %q", stale)
 		}
 		return nil
 	})

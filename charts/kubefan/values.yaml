@@ -104,7 +104,7 @@ apiService:
   enabled: false
 
 monitoring:
-  # RBAC subjects that may read /metrics and /kubefan/status.
+  # RBAC subjects that may read /kubefan/metrics and /kubefan/status.
   readers: [] # [{kind: ServiceAccount, namespace: monitoring, name: prometheus}]
   serviceMonitor:
     enabled: false

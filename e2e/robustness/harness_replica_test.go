@@ -230,7 +230,7 @@ func (r *replica) counter(t *testing.T, name string) int {
 	t.Helper()
 	var text string
 	eventually(t, func() (err error) {
-		text, err = r.get("/metrics")
+		text, err = r.get("/kubefan/metrics")
 		return err
 	})
 	parser := expfmt.NewTextParser(model.UTF8Validation)

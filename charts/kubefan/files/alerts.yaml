@@ -8,7 +8,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No kubefan gateway is being scraped.
-      description: Either every replica is down, and what is behind kubefan has lost the API, or Prometheus may not get /metrics.
+      description: Either every replica is down, and what is behind kubefan has lost the API, or Prometheus may not get /kubefan/metrics.
 
   - alert: KubefanReplicaDown
     expr: up == 0 and on (job, instance) max_over_time(kubefan_upstream_watches[1h])

@@ -5,7 +5,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "kubefan.clusterMetadata" (list . "gateway" "-monitoring") | nindent 2 }}
 rules:
-- {nonResourceURLs: [/metrics, /kubefan/status], verbs: [get]}
+- {nonResourceURLs: [/kubefan/metrics, /kubefan/status], verbs: [get]}
 
 {{- with .Values.monitoring.readers }}
 ---
@@ -31,6 +31,7 @@ spec:
   endpoints:
   - port: api
     scheme: https
+    path: /kubefan/metrics
     interval: {{ quote .Values.monitoring.serviceMonitor.interval }}
     bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
     tlsConfig:

@@ -41,7 +41,7 @@ var tour = []struct{ comment, command string }{
 	},
 	{
 		"The gateway's own metrics.",
-		"kubectl get --raw /metrics | grep ^kubefan_",
+		"kubectl get --raw /kubefan/metrics | grep ^kubefan_",
 	},
 }
 

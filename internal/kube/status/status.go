@@ -6,6 +6,9 @@ import "github.com/kubefan/kubefan/internal/kube/buildinfo"
 // Path is the route of a Status. A caller needs get on it as a non-resource URL.
 const Path = "/kubefan/status"
 
+// MetricsPath is the route of kubefan's own metrics, on the same terms. /metrics is kube-apiserver's.
+const MetricsPath = "/kubefan/metrics"
+
 // SourceHeader says whether an answer came from a mirror or from the upstream.
 const (
 	SourceHeader   = "X-Kubefan-Source"

@@ -56,8 +56,8 @@ func (g *Gateway) awaitStart(next routes.Handler) routes.Handler {
 // ownRoutes returns what the gateway serves about itself.
 func (g *Gateway) ownRoutes() map[string]http.Handler {
 	own := map[string]http.Handler{
-		"/metrics":  g.host.Metrics(promhttp.HandlerOpts{}, g.collect),
-		status.Path: http.HandlerFunc(g.serveStatus),
+		status.MetricsPath: g.host.Metrics(promhttp.HandlerOpts{}, g.collect),
+		status.Path:        http.HandlerFunc(g.serveStatus),
 	}
 	if g.options.Profiling {
 		profiles := http.NewServeMux()

@@ -11,7 +11,7 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
-// A Scrape takes the samples of one request for /metrics. No label may have a value
+// A Scrape takes the samples of one request for /kubefan/metrics. No label may have a value
 // that a caller chooses.
 type Scrape struct{ out chan<- prometheus.Metric }
 
@@ -29,7 +29,7 @@ func (s Scrape) add(t prometheus.ValueType, name, help string, value float64, la
 	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc("kubefan_"+name, help, nil, labels), t, value)
 }
 
-// Metrics returns the handler of /metrics, with what every host has and what collect
+// Metrics returns the handler of /kubefan/metrics, with what every host has and what collect
 // adds. The figures are read when they are asked for, and none asks the upstream.
 func (h *Host) Metrics(options promhttp.HandlerOpts, collect func(Scrape)) http.Handler {
 	registry := prometheus.NewRegistry()

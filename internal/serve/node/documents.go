@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
+	"github.com/kubefan/kubefan/internal/kube/status"
 	"github.com/kubefan/kubefan/internal/serve/apidocs"
 )
 
@@ -45,7 +46,7 @@ func (d *documents) handler(path string) http.Handler {
 func describe(resources []resource) apidocs.API {
 	api := apidocs.API{
 		Title: "kubefan node", Types: ownTypes, Groups: []apidocs.Group{{GroupVersion: core}},
-		OtherPaths: []string{"/livez", "/metrics", "/readyz", "/version"},
+		OtherPaths: []string{status.MetricsPath, "/livez", "/readyz", "/version"},
 	}
 	for _, r := range resources {
 		i := slices.IndexFunc(api.Groups, func(g apidocs.Group) bool { return g.GroupVersion == r.version })

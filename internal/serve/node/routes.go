@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
+	"github.com/kubefan/kubefan/internal/kube/status"
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
@@ -29,7 +30,7 @@ func (n *Node) newAPI() (routes.Handler, error) {
 	return routes.Chain(n.serveBesideView,
 		routes.InView(own),
 		server.Admit(n.access),
-		routes.Own(n.access, map[string]http.Handler{"/metrics": n.host.Metrics(promhttp.HandlerOpts{DisableCompression: true}, n.collect)}),
+		routes.Own(n.access, map[string]http.Handler{status.MetricsPath: n.host.Metrics(promhttp.HandlerOpts{DisableCompression: true}, n.collect)}),
 		onlyReads,
 		server.Reads(func(r *reads.Request) *reads.Answer { return reads.ServeView(n.catalog, r) }),
 	), nil
