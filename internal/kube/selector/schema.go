@@ -2,9 +2,11 @@ package selector
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubefan/kubefan/internal/kube/protofield"
@@ -32,6 +34,8 @@ type Field struct {
 	JSON []string
 	// Protobuf is the same path in field numbers. A custom resource has none.
 	Protobuf []protowire.Number
+
+	sinceMinor uint // the first Kubernetes 1.x that accepts the label, unless every supported one does
 }
 
 // FirstInJSON is the step in a JSON path that enters the first element of a list.
@@ -119,7 +123,7 @@ var builtIn = map[string]*Schema{
 	"resourceslices.resource.k8s.io": newSchema(withoutNamespace,
 		field("spec.nodeName", Text, 2, 3),
 		field("spec.driver", Text, 2, 1),
-		field("spec.pool.name", Text, 2, 2, 1),
+		field("spec.pool.name", Text, 2, 2, 1).since(37),
 	),
 }
 
@@ -130,6 +134,18 @@ func field(label string, t FieldType, numbers ...protowire.Number) Field {
 func (f Field) at(path string) Field {
 	f.JSON = strings.Split(path, ".")
 	return f
+}
+
+func (f Field) since(minor uint) Field {
+	f.sinceMinor = minor
+	return f
+}
+
+// AcceptedBy reports whether kube-apiserver 1.minor accepts a field selector that is valid for s.
+func (s *Schema) AcceptedBy(minor uint, selector fields.Selector) bool {
+	return selector == nil || !slices.ContainsFunc(s.Fields, func(f Field) bool {
+		return f.sinceMinor > minor && slices.ContainsFunc(selector.Requirements(), func(r fields.Requirement) bool { return r.Field == f.Label })
+	})
 }
 
 func newSchema(acceptsNamespace bool, selectable ...Field) *Schema {

@@ -42,8 +42,9 @@ type Feed struct {
 	stop      context.CancelCauseFunc // the cause is what watchers are told
 	size      atomic.Int64            // the bytes that it counts for in the pool's memory
 
-	provenAfter atomic.Int64 // the time.Duration from started to the last proof; only reported
-	interrupted atomic.Bool  // set from a fault of the watch until it is open again
+	minorRelease atomic.Uint64 // of the upstream; zero if unknown
+	provenAfter  atomic.Int64  // the time.Duration from started to the last proof; only reported
+	interrupted  atomic.Bool   // set from a fault of the watch until it is open again
 
 	barriers SharedCall[uint64]
 	probes   probes

@@ -31,6 +31,7 @@ type mirrorWriter struct {
 
 func (w *mirrorWriter) Opened(header http.Header) {
 	w.warnings, w.initial = header.Values("Warning"), nil
+	w.checkRelease()
 	w.interrupted.Store(false)
 }
 

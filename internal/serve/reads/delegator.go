@@ -129,7 +129,7 @@ func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {
 	}
 
 	f, err := d.Pool.Open(r.Context(), rd.resource, rd.format.Encoding)
-	if _, refused := errors.AsType[*feed.NotMirroredError](err); refused {
+	if _, refused := errors.AsType[*feed.NotMirroredError](err); refused || err == nil && !f.UpstreamAccepts(rd.field) {
 		return nil, errForward
 	} else if err != nil {
 		return nil, err

@@ -35,14 +35,14 @@ var errNotAcceptable = negotiation.NewNotAcceptableError([]string{runtime.Conten
 
 // negotiate sets the format that kube-apiserver would choose for a request. It fails
 // if that is not one that can be made from stored bytes.
-func (q *query) negotiate(r *Request, field fields.Selector, onlyHere bool) error {
+func (q *query) negotiate(r *Request, onlyHere bool) error {
 	// If the read cannot be forwarded, the caller's next choice of encoding must do.
 	offer := offer{wholeProtobuf: true, metadataProtobuf: true, otherEncodings: !onlyHere}
 	if q.resource.Origin == catalog.Custom {
 		// The protobuf mirror of a custom resource holds only metadata. To select
 		// by another field, take JSON if the caller accepts it.
 		offer.wholeProtobuf = false
-		offer.metadataProtobuf = field == nil || !slices.ContainsFunc(field.Requirements(), func(r fields.Requirement) bool {
+		offer.metadataProtobuf = q.field == nil || !slices.ContainsFunc(q.field.Requirements(), func(r fields.Requirement) bool {
 			return !strings.HasPrefix(r.Field, "metadata.")
 		})
 	}

@@ -34,6 +34,7 @@ type query struct {
 	format    wire.Format
 	table     *view.TableFormat // set if the answer is Tables that are built here
 	selector  *selector.Selector
+	field     fields.Selector // as the request gave it, or nil
 	freshness feed.Freshness
 
 	// Of a list.
@@ -83,11 +84,11 @@ func parse(resources *catalog.Catalog, r *Request, with parseOptions) (*query, e
 		return nil, err
 	}
 
-	q := &query{resource: resource, verb: info.Verb, freshness: feed.Freshness{Arrived: r.Arrived}}
+	q := &query{resource: resource, verb: info.Verb, field: options.FieldSelector, freshness: feed.Freshness{Arrived: r.Arrived}}
 	if err := q.setSelector(namespace, name, options, with.field); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	if err := q.negotiate(r, options.FieldSelector, with.onlyHere); err != nil {
+	if err := q.negotiate(r, with.onlyHere); err != nil {
 		return nil, err
 	}
 	if err = q.setFreshness(options); err == nil && q.verb == verbList {
