@@ -125,6 +125,8 @@ node:
   # Serves the Secrets of each node's pods too. It needs mirror.secrets. Whoever can create a pod
   # in this namespace can then read every Secret that any pod uses.
   secrets: false
+  # A get of these is answered at once if the node has the object, and so may be a moment old.
+  cachedGets: []
   # Ends a revoked caller's watches in seconds rather than minutes. Every node then holds all of RBAC.
   followRBAC: false
   existingSecret: "" # the node's own certificate, if tls.source is secret

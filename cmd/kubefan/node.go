@@ -44,6 +44,7 @@ and service accounts that those pods refer to as well. A node's own rights suffi
 	fs := sections.FlagSet("node")
 	fs.StringVar(&options.Name, "node-name", "", "The node whose objects to serve. Required.")
 	fs.StringSliceVar(&options.Resources, "resources", nil, "The resources to serve, such as pods,configmaps. Pods and the Node are served in any case. Default: all that the upstream allows.")
+	fs.StringSliceVar(&options.CachedGets, "cached-gets", nil, "Resources for which a get without a resourceVersion is answered at once if the node has the object, and so may be a moment old.")
 	fs.StringVar(&options.KubeletURL, "kubelet-url", "", "The node's kubelet, as https://HOST:PORT. Adds pods/log and stats, which are fetched from it with the caller's token.")
 	fs.StringVar(&options.KubeletCAFile, "kubelet-certificate-authority", "", "The authorities that vouch for the kubelet's serving certificate, in PEM. Required with --kubelet-url.")
 	shared.addTo(&sections, 8444)

@@ -25,6 +25,9 @@ spec:
         - node
         - --node-name=$(NODE_NAME)
         - --resources={{ concat (list "pods" "nodes") $referenced | join "," }}
+        {{- with .Values.node.cachedGets }}
+        - --cached-gets={{ join "," . }}
+        {{- end }}
         - --secure-port=8444
         {{- include "kubefan.servingArgs" . | nindent 8 }}
         {{- range .Values.node.extraArgs }}

@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/view"
@@ -25,17 +25,20 @@ import (
 type copies []*localCopy
 
 // newCopies holds the node's view in a gateway, or else what the Node authorizer lets it watch.
-func newCopies(node string, resources []*catalog.Resource, gateway bool) (all copies) {
+func newCopies(client *upstream.Client, options *Options, resources []*catalog.Resource, gateway bool) (all copies) {
 	for _, r := range resources {
 		_, referenced := view.Referenced[r.GroupResource()]
 		selection := upstream.Selection{Path: r.Path(metav1.NamespaceAll), Schema: r.Schema, NoBookmarks: referenced}
 		if gateway {
-			selection.Path = view.NodePrefix + node + selection.Path
+			selection.Path = view.NodePrefix + options.Name + selection.Path
 		} else {
-			selection.FieldSelector = view.NodeField(r.GroupResource(), node).String()
+			selection.FieldSelector = view.NodeField(r.GroupResource(), options.Name).String()
 		}
 		for _, selection.Format.Encoding = range []wire.Encoding{wire.Protobuf, wire.JSON} {
-			c := &localCopy{resource: r, selection: selection, referenced: referenced}
+			c := &localCopy{
+				resource: r, selection: selection, referenced: referenced, cachedGets: slices.Contains(options.CachedGets, r.Resource),
+				client: client, changed: wakeup.New(), upstreamIsBack: wakeup.New(),
+			}
 			c.state.Store(&copyState{lack: errors.New("the first sync is under way")})
 			all = append(all, c)
 		}
@@ -44,11 +47,11 @@ func newCopies(node string, resources []*catalog.Resource, gateway bool) (all co
 }
 
 // run keeps the copies current until ctx ends.
-func (all copies) run(ctx context.Context, client *upstream.Client) {
+func (all copies) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	for _, c := range all {
-		running.Go(func() { c.run(ctx, client) })
+		running.Go(func() { c.run(ctx) })
 	}
 	// A quiet journal would keep its old objects, former Secrets among them.
 	wait.UntilWithContext(ctx, func(context.Context) {
@@ -65,16 +68,17 @@ func (all copies) Source(_ context.Context, _ string, read view.Read) (feed.Sour
 	c := all[slices.IndexFunc(all, func(c *localCopy) bool {
 		return c.resource == read.Resource && c.selection.Format.Encoding == read.Encoding
 	})]
-	state := c.state.Load()
-	switch {
-	case state.Mirror == nil:
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan node has no copy of %s: %v", read.Resource.GroupResource(), state.lack))
+	r := copyRead{copy: c}
+	if c.cachedGets {
+		r.cachedKey = read.Key
+	}
+	switch held, err := c.latest(); {
+	case err != nil:
+		return nil, err
 	case c.referenced:
-		return view.NewMemberSource(read, func(context.Context, feed.Freshness) (view.MemberState, error) {
-			return view.MemberState{Members: state.members, Version: state.members.Version(), BookmarkTemplate: state.BookmarkTemplate}, nil
-		})
+		return view.NewMemberSource(read, r.findMembers)
 	default:
-		return &copySource{Contents: state.Contents}, nil
+		return &copySource{copyRead: r, Contents: held.state.Contents}, nil
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
@@ -34,10 +35,18 @@ type localCopy struct {
 	selection upstream.Selection
 	// referenced marks a resource of which the node sees what its pods refer to.
 	referenced bool
+	cachedGets bool // as in Options
+	client     *upstream.Client
 
 	state atomic.Pointer[copyState]
+	// confirmed is when the upstream last showed the copy to be current. It is set before state has a mirror.
+	confirmed atomic.Pointer[time.Time]
 	// following is set while a watch keeps the copy up to date.
 	following atomic.Bool
+
+	proofs feed.SharedCall[proof]
+	// changed wakes the proof that is under way, and upstreamIsBack a writer that is pausing.
+	changed, upstreamIsBack wakeup.Signal
 }
 
 // A copyState never changes.
@@ -50,9 +59,18 @@ type copyState struct {
 }
 
 // run keeps the copy current until ctx ends.
-func (c *localCopy) run(ctx context.Context, client *upstream.Client) {
+func (c *localCopy) run(ctx context.Context) {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", c.resource.String(), "encoding", c.selection.Format.Encoding.MediaType()))
-	feed.Follow(ctx, client, c.selection, &copyWriter{localCopy: c, ctx: ctx, client: client, succeeded: time.Now()})
+	feed.Follow(ctx, c.client, c.selection, &copyWriter{localCopy: c, ctx: ctx, succeeded: time.Now()})
+}
+
+// latest returns what the copy has, with no proof. It fails if that is nothing.
+func (c *localCopy) latest() (proof, error) {
+	state := c.state.Load()
+	if state.Mirror == nil {
+		return proof{}, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan node has no copy of %s: %v", c.resource.GroupResource(), state.lack))
+	}
+	return proof{state: state, position: state.Mirror.RV()}, nil
 }
 
 // publish ends the watches of a mirror that the new state does not have.
@@ -66,7 +84,6 @@ func (c *localCopy) publish(next *copyState) {
 type copyWriter struct {
 	*localCopy
 	ctx       context.Context
-	client    *upstream.Client
 	initial   []*wire.Object // collected so far
 	succeeded time.Time      // when the copy was last up to date
 }
@@ -92,12 +109,16 @@ func (w *copyWriter) Replace(bookmark *wire.Object) error {
 	}
 	w.initial = nil
 	next.Mirror.Trim(journalSize)
+	w.confirmed.Store(new(time.Now()))
 	w.publish(next)
 	w.following.Store(true)
+	w.changed.Raise()
 	return nil
 }
 
 func (w *copyWriter) Apply(t watch.EventType, o *wire.Object) error {
+	defer w.changed.Raise()
+	w.confirmed.Store(new(time.Now()))
 	state := w.state.Load()
 	switch {
 	case t == watch.Bookmark:
@@ -140,15 +161,23 @@ func (w *copyWriter) Ended(err error) (rv uint64, again bool) {
 			w.publish(&copyState{lack: err})
 		}
 	}
-	pause(w.ctx, w.succeeded)
+	pause(w.ctx, w.succeeded, w.upstreamIsBack)
 	w.following.Store(rv != 0)
 	return rv, w.ctx.Err() == nil
 }
 
-func pause(ctx context.Context, succeeded time.Time) {
+// pause waits before another try, and longer the more time has passed since the last success.
+// cutShort, which may be nil, ends it early.
+func pause(ctx context.Context, succeeded time.Time, cutShort <-chan struct{}) {
 	select {
 	case <-ctx.Done():
-	case <-time.After(wait.Jitter(min(minPause+time.Since(succeeded)/10, maxPause), 0.5)):
+		return
+	case <-time.After(wait.Jitter(minPause, 0.5)):
+	}
+	select {
+	case <-ctx.Done():
+	case <-cutShort:
+	case <-time.After(wait.Jitter(min(time.Since(succeeded)/10, maxPause), 0.5)):
 	}
 }
 

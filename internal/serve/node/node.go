@@ -1,11 +1,12 @@
 // Package node is kubefan node: a read-only Kubernetes API that holds one node's objects.
 //
 // It is the gateway's routes and reads, in the view of that node, over copies of its
-// own. A read gets what those copies have heard, with no proof of freshness, and so is
-// answered while the upstream is away. Before the first sync it gets 503.
+// own. A consistent read is proven against the upstream. While that cannot be reached, the
+// read gets what the copies have, with a warning. Before the first sync it gets 503.
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,9 @@ type Options struct {
 	Name string
 	// Resources, if there are any, are the plurals of all that is served beside Pods and the Node.
 	Resources []string
+	// CachedGets are the plurals of the resources for which a get of an object that the
+	// node has needs no proof.
+	CachedGets []string
 	// KubeletURL, if set, adds logs and statistics. KubeletCAFile verifies it.
 	KubeletURL, KubeletCAFile string
 }
@@ -65,7 +69,7 @@ func New(ctx context.Context, options Options) (n *Node, err error) {
 	case options.KubeletURL == "" && options.KubeletCAFile != "":
 		return nil, errors.New("--kubelet-certificate-authority has no use without --kubelet-url")
 	}
-	if err := checkResources(options.Resources); err != nil {
+	if err := cmp.Or(checkResources("--resources", options.Resources), checkResources("--cached-gets", options.CachedGets)); err != nil {
 		return nil, err
 	}
 	n = &Node{options: options, started: make(chan struct{})}
@@ -96,7 +100,7 @@ func (n *Node) Run(ctx context.Context) error {
 	}
 	return n.host.Run(ctx, func(ctx context.Context, running *sync.WaitGroup) {
 		running.Go(func() {
-			for since := time.Now(); ctx.Err() == nil; pause(ctx, since) {
+			for since := time.Now(); ctx.Err() == nil; pause(ctx, since, nil) {
 				err := n.start(ctx, running)
 				if err == nil || ctx.Err() != nil {
 					return
@@ -130,7 +134,7 @@ func (n *Node) start(ctx context.Context, running *sync.WaitGroup) error {
 		return err
 	}
 	resources, held := newCatalog(gateway, n.options.Resources)
-	n.catalog, n.copies = resources, newCopies(n.options.Name, held, gateway)
+	n.catalog, n.copies = resources, newCopies(data, &n.options, held, gateway)
 	if n.api, err = n.newAPI(); err != nil {
 		data.Close()
 		return err
@@ -143,7 +147,7 @@ func (n *Node) start(ctx context.Context, running *sync.WaitGroup) error {
 	running.Go(func() { n.access.Run(ctx, func() { close(n.started) }) })
 	running.Go(func() {
 		defer data.Close()
-		n.copies.run(ctx, data)
+		n.copies.run(ctx)
 	})
 	return nil
 }

@@ -73,14 +73,14 @@ var (
 	}
 )
 
-func checkResources(names []string) error {
+func checkResources(flag string, names []string) error {
 	var known []string
 	for _, r := range inView {
 		known = append(known, r.Name)
 	}
 	for _, name := range names {
 		if !slices.Contains(known, name) {
-			return fmt.Errorf("--resources takes %s, not %q", strings.Join(known, ", "), name)
+			return fmt.Errorf("%s takes %s, not %q", flag, strings.Join(known, ", "), name)
 		}
 	}
 	return nil

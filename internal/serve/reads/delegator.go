@@ -14,6 +14,7 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/view"
+	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
 // errForward ends an attempt to answer from a mirror, and has the request forwarded.
@@ -103,10 +104,14 @@ func fromView(resources *catalog.Catalog, r *Request, part view.Part) (_ *Answer
 		return nil, err
 	}
 	params := r.URL.Query()
+	var key string
+	if rd.verb == verbGet && rd.freshness.Match == feed.Current {
+		key = wire.Key(rd.selector.Namespace(), rd.selector.Name())
+	}
 	rd.source, err = part.Open(r.Context(), rd.lease, view.Read{
 		Resource: rd.resource, Encoding: rd.format.Encoding, Info: r.Info, Caller: r.Caller, Connection: r.RemoteAddr,
 		Selectors: fmt.Sprintf("%q", []string{rd.selector.Namespace(), rd.selector.Name(), params.Get("labelSelector"), params.Get("fieldSelector")}),
-		LaterPage: rd.from != "", Arrived: r.Arrived, Wake: r.Wake,
+		Key:       key, LaterPage: rd.from != "", Arrived: r.Arrived, Wake: r.Wake,
 	})
 	if err != nil {
 		return nil, err

@@ -53,6 +53,8 @@ type Read struct {
 	Connection string
 	// Selectors has the same value for two reads only if they spell their selectors alike.
 	Selectors string
+	// Key is that of the object which a get with no resourceVersion asks for, and otherwise empty.
+	Key string
 	// LaterPage is set for a list with a continue token.
 	LaterPage bool
 	Arrived   time.Time
