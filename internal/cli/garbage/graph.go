@@ -84,7 +84,7 @@ func newDiagram(graph *ownership.Graph, namespaces []string) *diagram {
 			return
 		}
 		shown[o] = &vertex{namespace: o.Namespace, name: o.String(), note: noteOn(o), hasOwners: len(o.Owners) > 0}
-		for _, red := range o.Owners {
+		for _, ref := range o.Owners {
 			show(graph.Owner(o, ref))
 		}
 	}
@@ -102,7 +102,7 @@ func newDiagram(graph *ownership.Graph, namespaces []string) *diagram {
 			continue
 		}
 		d.vertices = append(d.vertices, shown[o])
-		for _, red := range o.Owners {
+		for _, ref := range o.Owners {
 			reference := [3]string{o.Namespace, ownership.OwnerName(ref), string(ref.UID)}
 			owner := shown[graph.Owner(o, ref)]
 			if owner == nil {
