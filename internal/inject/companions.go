@@ -18,7 +18,8 @@ import (
 const (
 	bundleSuffix   = "-kubefan-ca"
 	companionLabel = "kubefan.io/injected"
-	// Argo CD waits for one wave to be healthy before it applies the next.
+	// Argo CD waits for one wave to be healthy before it applies the next, so a companion must be
+	// in its workload's wave.
 	syncWaveAnnotation = "argocd.argoproj.io/sync-wave"
 )
 
@@ -32,9 +33,10 @@ type companion struct {
 	}
 }
 
-func (c companion) document(of *workload) (*document, error) {
+// document labels the companion of a workload and encodes it.
+func (c companion) document(w *workload) (*document, error) {
 	c.object.SetLabels(map[string]string{companionLabel: "true"})
-	if wave := annotation(of.root, syncWaveAnnotation); wave != "" {
+	if wave := annotation(w.root, syncWaveAnnotation); wave != "" {
 		c.object.SetAnnotations(map[string]string{syncWaveAnnotation: wave})
 	}
 	text, err := yaml.Marshal(c.object)
@@ -45,7 +47,8 @@ func (c companion) document(of *workload) (*document, error) {
 	}, err
 }
 
-// bundleFor has no namespace if the workload has none, and so goes wherever that does.
+// bundleFor returns the ConfigMap with the CAs. If the workload names no namespace it names none
+// either, so that both are applied to the same one.
 func bundleFor(w *workload, bundle string) companion {
 	return companion{"The CAs of the kubefan gateway and of the cluster.", &corev1.ConfigMap{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
@@ -54,6 +57,7 @@ func bundleFor(w *workload, bundle string) companion {
 	}}
 }
 
+// bundleName shortens a name that would be too long, and then adds a digest to keep it unique.
 func bundleName(w *workload) string {
 	name := w.baseName() + "-" + strings.ToLower(w.kind)
 	if room := validation.DNS1123SubdomainMaxLength - len(bundleSuffix); len(name) > room {
@@ -63,7 +67,8 @@ func bundleName(w *workload) string {
 	return name + bundleSuffix
 }
 
-// nodeViewRoleFor grants the node's Pods and Node, and nothing that they refer to.
+// nodeViewRoleFor returns a ClusterRole and its binding. They let the workload read its own node's
+// Pods and Node, but not the Secrets and other objects that those refer to.
 func nodeViewRoleFor(w *workload, namespace string) []companion {
 	meta := metav1.ObjectMeta{Name: strings.Join([]string{"kubefan-node-view", namespace, strings.ToLower(w.kind), w.baseName()}, ":")}
 	apiVersion := rbacv1.SchemeGroupVersion.String()

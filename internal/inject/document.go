@@ -2,7 +2,6 @@ package inject
 
 import (
 	"iter"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,20 +12,22 @@ import (
 type document struct {
 	identity
 	section             // where it was read
-	root    *yaml.RNode // nil if it has only comments, or was made here
+	root    *yaml.RNode // nil for a document of only comments, and for a companion
 	text    string      // what to print
 }
 
+// An identity tells one object from another.
 type identity struct{ apiVersion, kind, namespace, name string }
 
 // newDocuments returns the document of a node, or those of its items if it is a List.
-// text is the node's own, or empty if it has none.
+// text is what the node was parsed from, or empty if that text holds other objects too.
 func (s section) newDocuments(node *yaml.Node, text string) ([]*document, error) {
 	root := yaml.NewRNode(node)
 	if root.YNode().Kind != yaml.MappingNode {
 		return nil, s.errorAt(root.YNode().Line, "expected a Kubernetes object")
 	}
-	// kubectl would keep only the last of the objects, and here it would pass for the first.
+	// Two kinds are two objects with no --- between them. kubectl would apply only the last, while
+	// this package would act on the first.
 	if kinds := keysNamed(root.YNode(), "kind"); len(kinds) > 1 {
 		return nil, s.errorAt(kinds[1].Line, "this is a second kind in one object; put a line of --- between objects")
 	}
@@ -66,7 +67,8 @@ func stringAt(root *yaml.RNode, path ...string) string {
 	return found.YNode().Value
 }
 
-// items unwraps a List. kube-apiserver leaves the kind out of a typed one's items.
+// items returns the documents in a List. kind is that of the items of a typed list, such as Pod
+// for a PodList. It is filled in, since kube-apiserver leaves it out of such items.
 func (d *document) items(kind string) (documents []*document, err error) {
 	if err := d.expandAliases(); err != nil {
 		return nil, err
@@ -89,81 +91,24 @@ func (d *document) items(kind string) (documents []*document, err error) {
 	return documents, nil
 }
 
-// expandAliases lets one place be changed without changing another.
+// expandAliases replaces YAML aliases and merge keys with copies of what they refer to, so that
+// a change to one container does not spread to another that shares its fields.
 func (d *document) expandAliases() error {
 	for node := range walk(d.root.YNode()) {
 		if node.Kind != yaml.AliasNode && node.Tag != yaml.MergeTag {
 			continue
 		}
-		// Decoding refuses the aliases that have no end, or none that fits in memory.
+		// Decode first. That refuses an alias that contains itself or expands too far, and DeAnchor does not.
 		if err := d.decode(d.root.YNode(), new(any)); err != nil {
 			return err
 		}
 		if err := d.root.DeAnchor(); err != nil {
 			return d.errorAt(node.Line, "%v", err)
 		}
-		d.root = yaml.NewRNode(yaml.CopyYNode(d.root.Document())) // merged fields are still shared
+		d.root = yaml.NewRNode(yaml.CopyYNode(d.root.Document())) // DeAnchor leaves merged fields sharing their nodes
 		break
 	}
 	return nil
-}
-
-// encode returns the document's YAML, with its comments. The encoder garbles a few values,
-// such as a folded scalar with indented lines, so the result is read back.
-func (d *document) encode() (string, error) {
-	root := d.root.Document()
-	options := &yaml.EncoderOptions{SeqIndent: d.indent}
-	for _, plainer := range []yaml.Style{0, yaml.LiteralStyle, yaml.DoubleQuotedStyle} {
-		if plainer != 0 {
-			restyleFragileScalars(root, plainer)
-		}
-		text, err := yaml.MarshalWithOptions(root, options)
-		if err != nil {
-			return "", d.errorAt(d.root.YNode().Line, "%v", err)
-		}
-		if again, err := parseYAML(string(text)); err == nil && len(again) == 1 && sameValues(d.root.YNode(), again[0].Content[0]) {
-			return string(text), nil
-		}
-	}
-	return "", d.errorAt(d.root.YNode().Line, "cannot write this object without changing it; try it without its comments")
-}
-
-func restyleFragileScalars(root *yaml.Node, style yaml.Style) {
-	for node := range walk(root) {
-		switch {
-		case node.ShortTag() == yaml.NodeTagNull:
-			node.Value = "null" // between braces, an empty one would become a string
-		case node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0, node.Style != yaml.DoubleQuotedStyle && strings.Contains(node.Value, "\n"):
-			node.Style = style
-		}
-	}
-}
-
-func sameValues(a, b *yaml.Node) bool {
-	return a.ShortTag() == b.ShortTag() && a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, sameValues)
-}
-
-func useBlockStyle(root *yaml.Node) {
-	for node := range walk(root) {
-		if node.Kind != yaml.ScalarNode || node.ShortTag() == yaml.NodeTagString && needsNoQuotes(node.Value) {
-			node.Style = 0
-		}
-	}
-}
-
-var plainWord = regexp.MustCompile(`^[\w/-][\w./:@=-]*$`)
-
-// needsNoQuotes minds that Kubernetes reads YAML 1.1, in which "on" and "n" are not strings.
-func needsNoQuotes(value string) bool {
-	return plainWord.MatchString(value) && !yaml.IsValueNonString(value)
-}
-
-func stringNode(value string) *yaml.Node {
-	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Value: value}
-	if !needsNoQuotes(value) {
-		node.Style = yaml.DoubleQuotedStyle
-	}
-	return node
 }
 
 // walk yields a node and all below it, and does not follow aliases.

@@ -4,13 +4,15 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// An editable is a mapping, decoded for reading, with the node through which to change it.
+// An editable is a YAML mapping in two forms: decoded into fields, which is easy to read, and as
+// its node, where changes are made so that comments and order survive. A change to the node does
+// not show in fields.
 type editable[T any] struct {
 	fields T
 	node   *yaml.RNode
 }
 
-// UnmarshalYAML keeps the node.
+// UnmarshalYAML decodes the fields and keeps the node.
 func (e *editable[T]) UnmarshalYAML(node *yaml.Node) error {
 	e.node = yaml.NewRNode(node)
 	return node.Decode(&e.fields)
@@ -34,7 +36,8 @@ func (e *editable[T]) set(name, to string) {
 	}
 }
 
-// list returns the sequence in a field. One that is absent, null or [] becomes a block.
+// list returns the sequence in a field. If the field is absent, null or [], it becomes an empty
+// sequence in block style, for the caller to add to.
 func (e *editable[T]) list(name string) *yaml.Node {
 	key, value := e.field(name)
 	if len(value.Content) == 0 {

@@ -21,33 +21,36 @@ const DefaultGateway = "kubefan/kubefan"
 
 const (
 	requestTimeout = 15 * time.Second
-	orOffline      = "or give --gateway-ca and --cluster-ca to work without a cluster"
+	offlineHint    = "or give --gateway-ca and --cluster-ca to work without a cluster"
 )
 
-// A publication says under which keys the chart's ConfigMap has one way into the gateway.
-type publication struct{ address, hostAddress, defaultPort string }
+// An entryPoint is one of the gateway's ports: the one for the whole API, or for node views.
+type entryPoint struct {
+	addressKey, hostAddressKey string // the keys of its addresses in the chart's ConfigMap
+	defaultPort                string // the Service's port, for when no cluster is asked
+}
 
 var (
-	wholeAPI = publication{"address", "hostAddress", "443"}
-	nodeView = publication{"nodeViewAddress", "hostNodeViewAddress", "8445"}
+	wholeAPIEntry = entryPoint{"address", "hostAddress", "443"}
+	nodeViewEntry = entryPoint{"nodeViewAddress", "hostNodeViewAddress", "8445"}
 )
 
-// A finder asks the cluster for whatever the options do not say about the gateway.
-type finder struct {
+// A gatewayFinder asks the cluster for whatever the options do not say about the gateway.
+type gatewayFinder struct {
 	options         Options
 	namespace, name string
-	publication     publication
+	entry           entryPoint
 
 	// These are zero until they are known.
 	gateway              gateway
 	gatewayCA, clusterCA authorities
 }
 
-// newFinder checks the options, and asks nothing yet.
-func newFinder(o Options) (f *finder, err error) {
-	f = &finder{options: o, publication: wholeAPI}
+// newGatewayFinder checks the options and reads the files that they name. It does not contact the cluster.
+func newGatewayFinder(o Options) (f *gatewayFinder, err error) {
+	f = &gatewayFinder{options: o, entry: wholeAPIEntry}
 	if o.NodeView {
-		f.publication = nodeView
+		f.entry = nodeViewEntry
 	}
 	f.namespace, f.name, _ = strings.Cut(cmp.Or(o.Gateway, DefaultGateway), "/")
 	if len(validation.IsDNS1123Label(f.namespace))+len(validation.IsDNS1123Label(f.name)) > 0 {
@@ -65,23 +68,24 @@ func newFinder(o Options) (f *finder, err error) {
 	return f, err
 }
 
-func (f *finder) find(ctx context.Context) (_ *gateway, err error) {
+// find contacts the cluster only if the options left out a CA.
+func (f *gatewayFinder) find(ctx context.Context) (_ *gateway, err error) {
 	if f.gatewayCA == nil || f.clusterCA == nil {
-		if err := f.ask(ctx); err != nil {
+		if err := f.askCluster(ctx); err != nil {
 			return nil, err
 		}
 	}
-	f.gateway.address = cmp.Or(f.gateway.address, address{f.name + "." + f.namespace + ".svc", f.publication.defaultPort})
+	f.gateway.address = cmp.Or(f.gateway.address, address{f.name + "." + f.namespace + ".svc", f.entry.defaultPort})
 	f.gateway.bundle, err = newBundle(f.gatewayCA, f.clusterCA)
 	return &f.gateway, err
 }
 
-func (f *finder) ask(ctx context.Context) error {
+func (f *gatewayFinder) askCluster(ctx context.Context) error {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.WarnIfAllMissing = f.options.Kubeconfig, false
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.options.Context}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return errors.New("found no cluster to ask for the gateway; give --kubeconfig, " + orOffline)
+		return errors.New("found no cluster to ask for the gateway; give --kubeconfig, " + offlineHint)
 	} else if err != nil {
 		return fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
@@ -92,7 +96,7 @@ func (f *finder) ask(ctx context.Context) error {
 	}
 
 	if f.gatewayCA == nil || f.options.Address == "" {
-		if err := f.readPublished(ctx, client); err != nil {
+		if err := f.readChartConfigMap(ctx, client); err != nil {
 			return fmt.Errorf("cannot find the gateway %s/%s at %s: %w", f.namespace, f.name, config.Host, err)
 		}
 	}
@@ -104,20 +108,20 @@ func (f *finder) ask(ctx context.Context) error {
 	return nil
 }
 
-func (f *finder) readPublished(ctx context.Context, client corev1client.CoreV1Interface) error {
+func (f *gatewayFinder) readChartConfigMap(ctx context.Context, client corev1client.CoreV1Interface) error {
 	published, err := client.ConfigMaps(f.namespace).Get(ctx, f.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w; install the chart, name its ConfigMap with --gateway, %s", err, orOffline)
+		return fmt.Errorf("%w; install the chart, name its ConfigMap with --gateway, %s", err, offlineHint)
 	} else if err != nil {
-		return fmt.Errorf("%w; check the kubeconfig, %s", err, orOffline)
+		return fmt.Errorf("%w; check the kubeconfig, %s", err, offlineHint)
 	}
-	data, keys := published.Data, f.publication
+	data, keys := published.Data, f.entry
 	if f.options.Address == "" {
-		if f.gateway.address, err = parseAddress("its ConfigMap's "+keys.address, data[keys.address]); err != nil {
+		if f.gateway.address, err = parseAddress("its ConfigMap's "+keys.addressKey, data[keys.addressKey]); err != nil {
 			return err
 		}
-		if text := data[keys.hostAddress]; text != "" {
-			if f.gateway.hostAddress, err = parseAddress("its ConfigMap's "+keys.hostAddress, text); err != nil {
+		if text := data[keys.hostAddressKey]; text != "" {
+			if f.gateway.hostAddress, err = parseAddress("its ConfigMap's "+keys.hostAddressKey, text); err != nil {
 				return err
 			}
 		}
@@ -141,8 +145,9 @@ func (f *finder) readPublished(ctx context.Context, client corev1client.CoreV1In
 	return nil
 }
 
-// readClusterCA prefers what pods are given, since a kubeconfig's CA may be that of a proxy.
-func (f *finder) readClusterCA(ctx context.Context, client corev1client.CoreV1Interface, config *rest.Config) error {
+// readClusterCA prefers the ConfigMap from which pods get the CA. The kubeconfig's CA is only the
+// fallback, since it may be that of a proxy.
+func (f *gatewayFinder) readClusterCA(ctx context.Context, client corev1client.CoreV1Interface, config *rest.Config) error {
 	root, err := client.ConfigMaps(f.namespace).Get(ctx, clusterCAConfigMap, metav1.GetOptions{})
 	switch {
 	case err == nil:

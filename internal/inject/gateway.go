@@ -1,26 +1,25 @@
 package inject
 
 import (
-	"crypto/x509"
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
-	certutil "k8s.io/client-go/util/cert"
 )
 
-// A gateway is what a workload must know in order to use one.
+// A gateway has what a workload needs in order to connect: an address, and the CAs to trust.
 type gateway struct {
 	address     address
 	hostAddress address // needs neither a Service nor the cluster's DNS; zero if there is none
 	bundle      string  // the gateway's CA and the cluster's, in PEM
 }
 
+// serverFor returns the address to give a pod. It is the host address, if there is one, for a pod
+// that may have to start before Services or the cluster's DNS work.
 func (g *gateway) serverFor(pod *podSpec) address {
-	if g.hostAddress != (address{}) && (pod.HostNetwork || pod.DNSPolicy == dnsOfNode) {
+	if g.hostAddress != (address{}) && (pod.HostNetwork || pod.DNSPolicy == nodeDNSPolicy) {
 		return g.hostAddress
 	}
 	return g.address
@@ -28,7 +27,7 @@ func (g *gateway) serverFor(pod *podSpec) address {
 
 type address struct{ host, port string }
 
-// parseAddress takes HOST:PORT, or the same as a URL. from says where it was given.
+// parseAddress takes HOST:PORT, or the same as a URL. from names its origin, for the error.
 func parseAddress(from, text string) (address, error) {
 	host, port, err := net.SplitHostPort(strings.TrimSuffix(strings.TrimPrefix(text, "https://"), "/"))
 	number, _ := strconv.Atoi(port)
@@ -41,37 +40,3 @@ func parseAddress(from, text string) (address, error) {
 
 // isService reports whether only the cluster's DNS can resolve the host.
 func (a address) isService() bool { return strings.Contains(a.host+".", ".svc.") }
-
-// authorities are certificates alone, so that a key in the same file cannot get into a bundle.
-type authorities []*x509.Certificate
-
-func parseAuthorities(from, pem string) (authorities, error) {
-	certificates, err := certutil.ParseCertsPEM([]byte(pem))
-	if err != nil {
-		return nil, fmt.Errorf("%s holds no valid certificate in PEM", from)
-	}
-	return certificates, nil
-}
-
-// readAuthorities returns nil if no file is named.
-func readAuthorities(flag, file string) (authorities, error) {
-	if file == "" {
-		return nil, nil
-	}
-	pem, err := readTextFile(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	return parseAuthorities(flag+" "+file, pem)
-}
-
-func newBundle(ofGateway, ofCluster authorities) (string, error) {
-	var distinct authorities
-	for _, certificate := range slices.Concat(ofGateway, ofCluster) {
-		if !slices.ContainsFunc(distinct, certificate.Equal) {
-			distinct = append(distinct, certificate)
-		}
-	}
-	pem, err := certutil.EncodeCertificates(distinct...)
-	return string(pem), err
-}

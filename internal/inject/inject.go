@@ -2,7 +2,9 @@
 //
 // A client in a pod takes its server from two variables, and trusts only the ca.crt at the
 // service-account path. So each container gets those variables, and at that path a volume
-// like the one that admission would add, whose ca.crt holds the gateway's CA and the cluster's.
+// like the one that admission would add. Its ca.crt holds the gateway's CA and the cluster's,
+// which together are called the bundle. The bundle is in a ConfigMap that is printed before the
+// workload.
 //
 // The main hazard is changing more than that. No container gets a token that it would not
 // have had, and a document that needs no change is printed as it was read.
@@ -19,9 +21,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Options are the arguments and flags of kubefan inject, which says what they mean.
+// Options are the arguments and flags of kubefan inject. Their help in cmd/kubefan explains them.
 type Options struct {
-	Files []string // "-" is In, and so is none
+	Files []string // In is read for "-", or if there are none
 
 	Gateway                      string // the default is DefaultGateway
 	Address                      string
@@ -41,7 +43,7 @@ func Run(ctx context.Context, o Options) error {
 	if o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0 {
 		return fmt.Errorf("--namespace %q is not the name of a namespace", o.Namespace)
 	}
-	finder, err := newFinder(o)
+	finder, err := newGatewayFinder(o)
 	if err != nil {
 		return err
 	}
@@ -78,19 +80,20 @@ type injection struct {
 	documents []*document
 }
 
+// inject points one workload at the gateway, and adds the objects that it then needs.
 func (in *injection) inject(w *workload) error {
 	warn := func(format string, args ...any) { in.Warn(w.String() + " " + fmt.Sprintf(format, args...)) }
 
 	server := in.gateway.serverFor(w.pod)
-	if server.isService() && w.pod.DNSPolicy == dnsOfNode {
-		warn("is left as it is: with dnsPolicy %s it cannot resolve %s; give --address", dnsOfNode, server.host)
+	if server.isService() && w.pod.DNSPolicy == nodeDNSPolicy {
+		warn("is left as it is: with dnsPolicy %s it cannot resolve %s; give --address", nodeDNSPolicy, server.host)
 		return nil
 	}
 	before, err := w.encode()
 	if err != nil {
 		return err
 	}
-	pointed, err := w.point(server, in.automountsToken(w), warn)
+	pointed, err := w.pointAt(server, in.automountsToken(w), warn)
 	if err != nil || !pointed {
 		return err
 	}
@@ -102,7 +105,7 @@ func (in *injection) inject(w *workload) error {
 	if err != nil {
 		return err
 	}
-	if after != before {
+	if after != before { // otherwise an earlier run did it all, and the text stays as it was read
 		w.text = after
 	}
 
@@ -116,14 +119,15 @@ func (in *injection) inject(w *workload) error {
 		warn("is confined to its node only if the account %s/%s has no other grant on pods and nodes", namespace, w.serviceAccount())
 	}
 	for _, c := range companions {
-		if err := in.place(c, w); err != nil {
+		if err := in.addCompanion(c, w); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// automountsToken decides as admission does, but knows only the accounts among the documents.
+// automountsToken reports whether the ServiceAccount admission plugin would give the pod a token.
+// It knows only the service accounts that are among the documents.
 func (in *injection) automountsToken(w *workload) bool {
 	if w.pod.AutomountServiceAccountToken != nil {
 		return *w.pod.AutomountServiceAccountToken
@@ -140,8 +144,8 @@ func (in *injection) automountsToken(w *workload) bool {
 	})
 }
 
-// place puts a companion where an earlier run put it, or else before its workload.
-func (in *injection) place(c companion, w *workload) error {
+// addCompanion replaces the copy that an earlier run printed, or else puts it before its workload.
+func (in *injection) addCompanion(c companion, w *workload) error {
 	d, err := c.document(w)
 	if err != nil {
 		return err

@@ -91,7 +91,7 @@ func TestSomeWorkloadsAreLeftAsTheyAre(t *testing.T) {
 		"a custom list":           {"apiVersion: example.test/v1\nkind: AllowList\nitems: [a,   b]\n", none},
 		"no token":                {pod("automountServiceAccountToken: false", oneContainer), "has no token"},
 		"no token by its account": {pod(oneContainer) + "---\n" + account, "has no token"},
-		"its own mount":           {mounting(accountPath + "/"), "keeps its container c as it is: it mounts own"},
+		"its own mount":           {mounting(serviceAccountPath + "/"), "keeps its container c as it is: it mounts own"},
 		"its own file":            {mounting("/run/secrets/kubernetes.io/serviceaccount/token"), "keeps its container c"},
 		"the node's DNS":          {pod("dnsPolicy: Default", oneContainer), "cannot resolve kubefan.kubefan.svc"},
 	} {
@@ -109,7 +109,7 @@ func TestAPodsOwnProjectionGetsOnlyTheBundle(t *testing.T) {
 	got := lastPod(t, run(t, offline(t), pod(
 		"automountServiceAccountToken: false",
 		"containers:",
-		"- {name: trusted, volumeMounts: [{name: own, mountPath: "+accountPath+"}]}",
+		"- {name: trusted, volumeMounts: [{name: own, mountPath: "+serviceAccountPath+"}]}",
 		"- {name: untrusted}",
 		"volumes:",
 		"- name: own",

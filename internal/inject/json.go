@@ -10,10 +10,12 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// parseJSON keeps the order of fields, and their lines. The YAML parser would refuse
-// some of JSON: several objects in a row, and the escapes of characters beyond U+FFFF.
+// parseJSON turns JSON into YAML nodes that keep the order of fields, and their lines. The YAML
+// parser would refuse some valid JSON: several objects in a row, and the escapes of characters
+// beyond U+FFFF.
 func (s section) parseJSON() (roots []*yaml.Node, err error) {
-	// Only whole values are checked with offsets that count from the start.
+	// Check the syntax first, a whole value at a time. Only then is the offset of an error counted
+	// from the start of the input, which it is not when reading tokens.
 	for checker := json.NewDecoder(strings.NewReader(s.source)); err == nil; {
 		err = checker.Decode(new(json.RawMessage))
 	}
@@ -35,6 +37,7 @@ func (s section) parseJSON() (roots []*yaml.Node, err error) {
 	return roots, nil
 }
 
+// A jsonReader makes YAML nodes of JSON tokens, and counts lines as it goes.
 type jsonReader struct {
 	*json.Decoder
 	source string

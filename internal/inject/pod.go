@@ -12,14 +12,15 @@ import (
 const (
 	hostVariable, portVariable = "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"
 
-	accountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
-	volumeName  = "kubefan-api-access"
+	serviceAccountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
+	volumeName         = "kubefan-api-access"
 
 	// clusterCAConfigMap is in every namespace of a cluster with a controller manager.
 	clusterCAConfigMap = "kube-root-ca.crt"
 	caKey              = corev1.ServiceAccountRootCAKey
 
-	dnsOfNode = corev1.DNSDefault
+	// nodeDNSPolicy has a pod use its node's resolver. Despite its value, it is not the default.
+	nodeDNSPolicy = corev1.DNSDefault
 )
 
 // The token's lifetime is the one that admission asks for. kube-apiserver extends
@@ -27,7 +28,7 @@ const (
 const (
 	mountYAML = `
 name: ` + volumeName + `
-mountPath: ` + accountPath + `
+mountPath: ` + serviceAccountPath + `
 readOnly: true`
 
 	volumeYAML = `
@@ -82,11 +83,13 @@ type (
 	}
 )
 
-// point points the containers that have a token at the server, and reports whether there were any.
-func (w *workload) point(server address, automounted bool, warn func(string, ...any)) (pointed bool, err error) {
-	var explained bool
+// pointAt gives the server's address and the CAs to each container that has a service-account
+// token. It reports whether there was such a container.
+func (w *workload) pointAt(server address, automounted bool, warn func(string, ...any)) (pointed bool, err error) {
+	var warned bool
 	for _, c := range slices.Concat(w.pod.InitContainers, w.pod.Containers) {
-		mounts := slices.DeleteFunc(slices.Clone(c.fields.VolumeMounts), func(m mount) bool { return !strings.HasPrefix(m.path()+"/", accountPath+"/") })
+		// Keep the mounts at or below the service-account path.
+		mounts := slices.DeleteFunc(slices.Clone(c.fields.VolumeMounts), func(m mount) bool { return !strings.HasPrefix(m.path()+"/", serviceAccountPath+"/") })
 		switch {
 		case len(mounts) == 0 && !automounted:
 			continue
@@ -96,28 +99,28 @@ func (w *workload) point(server address, automounted bool, warn func(string, ...
 			}
 			list := c.list("volumeMounts")
 			list.Content = append(list.Content, yaml.MustParse(mountYAML).YNode())
-		case len(mounts) > 1 || mounts[0].path() != accountPath || !w.projectBundle(mounts[0].Name):
+		case len(mounts) > 1 || mounts[0].path() != serviceAccountPath || !w.projectBundle(mounts[0].Name):
 			warn("keeps its container %s as it is: it mounts %s at %s, and that does not project %s",
 				c.fields.Name, mounts[0].Name, mounts[0].MountPath, clusterCAConfigMap)
-			explained = true
+			warned = true
 			continue
 		}
-		if former := setVariables(c, server); former != "" {
-			warn("had %s in its container %s, which is replaced", former, c.fields.Name)
+		if replaced := setVariables(c, server); replaced != "" {
+			warn("had %s in its container %s, which is replaced", replaced, c.fields.Name)
 		}
 		pointed = true
 	}
 
 	switch {
-	case !pointed && !explained:
+	case !pointed && !warned:
 		warn("is left as it is: with automountServiceAccountToken false it has no token")
 	case pointed && w.pod.HostNetwork && server.isService() && (w.pod.DNSPolicy == "" || w.pod.DNSPolicy == corev1.DNSClusterFirst):
-		w.spec.set("dnsPolicy", string(corev1.DNSClusterFirstWithHostNet)) // or it would get the node's DNS
+		w.spec.set("dnsPolicy", string(corev1.DNSClusterFirstWithHostNet)) // or the pod would use the node's DNS, which knows no Services
 	}
 	return pointed, nil
 }
 
-// path takes /run for /var/run, which links to it in most images.
+// path returns the clean mount path, with /run written as /var/run. In most images they are the same folder.
 func (m mount) path() string {
 	clean := path.Clean(m.MountPath)
 	if strings.HasPrefix(clean, "/run/") {
@@ -126,7 +129,8 @@ func (m mount) path() string {
 	return clean
 }
 
-// ensureVolume adds the volume that admission would, unless it is there, and gives it the bundle.
+// ensureVolume adds a volume like the one that the ServiceAccount admission plugin would add,
+// unless an earlier run did, and makes it project the ConfigMap with both CAs.
 func (w *workload) ensureVolume() error {
 	if !slices.ContainsFunc(w.pod.Volumes, func(v volume) bool { return v.Name == volumeName }) {
 		node, list := yaml.MustParse(volumeYAML).YNode(), w.spec.list("volumes")
@@ -143,7 +147,8 @@ func (w *workload) ensureVolume() error {
 }
 
 // projectBundle puts the bundle in place of the cluster's CA, or of an earlier bundle, if
-// the volume projects one. The rest, such as the audience of its token, stays.
+// the named volume projects one, and reports whether it does. The rest of the volume, such as the
+// audience of its token, stays.
 func (w *workload) projectBundle(name string) bool {
 	for _, v := range w.pod.Volumes {
 		for _, source := range v.Projected.Sources {
@@ -156,9 +161,10 @@ func (w *workload) projectBundle(name string) bool {
 	return false
 }
 
-// setVariables returns what it replaced, if anything. New variables come first, so that
-// another's $(KUBERNETES_SERVICE_HOST) means the gateway.
-func setVariables(c editable[container], server address) (former string) {
+// setVariables sets the server's host and port in a container's environment. If that replaces a
+// different value, it returns words for the warning. New variables go first, so that
+// $(KUBERNETES_SERVICE_HOST) in any other variable expands to the gateway.
+func setVariables(c editable[container], server address) (replaced string) {
 	env := c.list("env")
 	for _, want := range []variable{{portVariable, server.port}, {hostVariable, server.host}} {
 		var found bool
@@ -167,7 +173,7 @@ func setVariables(c editable[container], server address) (former string) {
 				continue
 			}
 			if found = true; v.fields != want {
-				former = "another " + want.Name
+				replaced = "another " + want.Name
 				_ = v.node.PipeE(yaml.Clear("valueFrom")) // fails only on what is not a mapping
 				v.set("value", want.Value)
 			}
@@ -176,5 +182,5 @@ func setVariables(c editable[container], server address) (former string) {
 			env.Content = slices.Insert(env.Content, 0, mapping("name", want.Name, "value", want.Value))
 		}
 	}
-	return former
+	return replaced
 }

@@ -14,7 +14,8 @@ import (
 // optOutAnnotation, as "false" on a workload or its pod template, leaves it as it is.
 const optOutAnnotation = "kubefan.io/inject"
 
-// A hook may run before its release's ConfigMaps exist, or after they are gone.
+// hookAnnotations mark the hooks of Helm and Argo CD. Those are left as they are, since a hook may
+// run before its release's ConfigMaps exist, or after they are gone.
 var hookAnnotations = []string{"helm.sh/hook", "argocd.argoproj.io/hook"}
 
 // templatePaths lead from each kind of workload to its pod template.
@@ -29,7 +30,8 @@ var templatePaths = map[schema.GroupKind][]string{
 	{Group: "batch", Kind: "CronJob"}:    {"spec", "jobTemplate", "spec", "template"},
 }
 
-// templatePath returns nil for what is not a workload.
+// templatePath returns the fields that lead to a kind's pod template. It is empty for a Pod, and nil
+// for a kind that is not a workload.
 func templatePath(apiVersion, kind string) []string {
 	return templatePaths[schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()]
 }
@@ -41,7 +43,7 @@ type workload struct {
 	pod  *podSpec // spec's fields
 }
 
-// findWorkloads returns those that should be pointed at the gateway.
+// findWorkloads returns the workloads that should be pointed at the gateway.
 func findWorkloads(documents []*document) (workloads []*workload, err error) {
 	for _, d := range documents {
 		if d.kind != "" && d.apiVersion == "" {
@@ -54,11 +56,11 @@ func findWorkloads(documents []*document) (workloads []*workload, err error) {
 		if err := d.expandAliases(); err != nil {
 			return nil, err
 		}
-		template, err := d.descend(steps)
+		template, err := d.mappingAt(steps)
 		if err != nil {
 			return nil, err
 		}
-		if exempt, err := d.isExempt(template); err != nil {
+		if exempt, err := d.isOptedOutOrHook(template); err != nil {
 			return nil, err
 		} else if exempt {
 			continue
@@ -80,11 +82,11 @@ func findWorkloads(documents []*document) (workloads []*workload, err error) {
 	return workloads, nil
 }
 
-// descend returns the mapping at the end of the steps.
-func (d *document) descend(steps []string) (*yaml.RNode, error) {
+// mappingAt returns the mapping at the end of the steps.
+func (d *document) mappingAt(steps []string) (*yaml.RNode, error) {
 	node := d.root
 	for i, step := range steps {
-		if err := d.decode(node.YNode(), &struct{}{}); err != nil { // such as a field that is given twice
+		if err := d.decode(node.YNode(), &struct{}{}); err != nil { // catches a field that is given twice
 			return nil, err
 		}
 		field := node.Field(step)
@@ -96,13 +98,13 @@ func (d *document) descend(steps []string) (*yaml.RNode, error) {
 	return node, nil
 }
 
-func (d *document) isExempt(template *yaml.RNode) (bool, error) {
+func (d *document) isOptedOutOrHook(template *yaml.RNode) (bool, error) {
 	for _, object := range []*yaml.RNode{d.root, template} {
 		switch value := annotation(object, optOutAnnotation); value {
 		case "false":
 			return true, nil
 		case "", "true":
-		default: // most likely meant to keep out what the gateway depends on
+		default: // probably an attempt to opt out, and ignoring it could break what the gateway depends on
 			return false, d.errorAt(object.Field("metadata").Key.YNode().Line, `the annotation %s must be "true" or "false", not %q`, optOutAnnotation, value)
 		}
 	}
@@ -113,7 +115,8 @@ func annotation(object *yaml.RNode, name string) string {
 	return stringAt(object, "metadata", "annotations", name)
 }
 
-// runsGateway recognizes a gateway that the chart did not make, and so did not annotate.
+// runsGateway reports whether the container runs kubefan serve, which must not be pointed at itself.
+// The chart's own workloads opt out by annotation, so this is for a gateway deployed in another way.
 func runsGateway(c editable[container]) bool {
 	words := slices.Concat(c.fields.Command, c.fields.Args)
 	isKubefan := func(name string) bool { return strings.HasPrefix(path.Base(name), "kubefan") }

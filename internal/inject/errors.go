@@ -26,9 +26,10 @@ func (s section) errorAt(line int, format string, args ...any) error {
 	return fmt.Errorf("%s: %s", s.position(line), fmt.Sprintf(format, args...))
 }
 
-// locate finds the line of a syntax error. The parser's own is often that of the enclosing
-// block, so this looks for the shortest start of the section that fails in the same way.
-func (s section) locate(err error) error {
+// syntaxError adds the file and line to an error of the parser, and a hint if the cause is a common
+// one. The line that the parser gives is often that of the enclosing block. So this searches for
+// the fewest lines from the section's start that fail with the same error, and names the last.
+func (s section) syntaxError(err error) error {
 	lines := strings.SplitAfter(s.source, "\n")
 	line := 1 + sort.Search(len(lines)-1, func(i int) bool {
 		_, partial := parseYAML(strings.Join(lines[:i+1], ""))
