@@ -16,7 +16,7 @@ import (
 	"github.com/kubefan/kubefan/internal/cli/get"
 )
 
-// completerName is what kubectl runs to complete the arguments of kubectl fan.
+// completerName is the name under which kubectl runs this binary to complete the arguments of kubectl fan.
 const completerName = "kubectl_complete-fan"
 
 // completionTimeout is how long a shell waits for the cluster.
@@ -42,8 +42,8 @@ func completeContexts(cmd *cobra.Command, connection *genericclioptions.ConfigFl
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		other := func(name string) bool { return !strings.HasPrefix(name, typed) }
-		return slices.DeleteFunc(slices.Sorted(maps.Keys(kubeconfig.Contexts)), other), cobra.ShellCompDirectiveNoFileComp
+		lacksPrefix := func(name string) bool { return !strings.HasPrefix(name, typed) }
+		return slices.DeleteFunc(slices.Sorted(maps.Keys(kubeconfig.Contexts)), lacksPrefix), cobra.ShellCompDirectiveNoFileComp
 	})
 }
 

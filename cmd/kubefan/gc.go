@@ -21,8 +21,9 @@ import (
 	"github.com/kubefan/kubefan/internal/operator/collector/daemon"
 )
 
-// collectorGCPercent trades a little CPU for memory, in a process that is mostly idle.
-const collectorGCPercent = 30
+// goGCPercent is the default of GOGC in kubefan gc. Running Go's own garbage collector more often
+// costs a little CPU and saves memory, which suits a process that is mostly idle.
+const goGCPercent = 30
 
 func newGCCommand() *cobra.Command {
 	var (
@@ -31,7 +32,7 @@ func newGCCommand() *cobra.Command {
 		qps     float32
 		burst   int
 	)
-	shared, logging := newCollectorFlags(&options.Options), logsapi.NewLoggingConfiguration()
+	flags, logging := newCollectorFlags(&options.Options), logsapi.NewLoggingConfiguration()
 	cmd := &cobra.Command{
 		Use:   "gc",
 		Short: "Collect garbage by owner references, where no controller manager does",
@@ -53,7 +54,7 @@ Examples:
 			if dryRun {
 				klog.SetLogger(logr.Discard())
 			}
-			if err := shared.connect(cmd.Context()); err != nil {
+			if err := flags.connect(cmd.Context()); err != nil {
 				return err
 			}
 			options.Config.QPS, options.Config.Burst = qps, burst
@@ -61,13 +62,13 @@ Examples:
 				return garbage.DryRun(cmd.Context(), options.Options, cmd.OutOrStdout(), cli.NewConsole(programName(), cmd.ErrOrStderr()))
 			}
 			if options.LeaseNamespace == "" {
-				if options.LeaseNamespace, _, err = shared.connection.ToRawKubeConfigLoader().Namespace(); err != nil {
+				if options.LeaseNamespace, _, err = flags.connection.ToRawKubeConfigLoader().Namespace(); err != nil {
 					return fmt.Errorf("cannot use the kubeconfig: %w", err)
 				}
 			}
-			_, _ = memlimit.Set()
+			_, _ = memlimit.Set() // take GOMEMLIMIT from the container's limit, if there is one
 			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(collectorGCPercent)
+				debug.SetGCPercent(goGCPercent)
 			}
 			return daemon.Run(cmd.Context(), options)
 		},
@@ -88,14 +89,14 @@ Examples:
 	fs.StringVar(&options.MetricsAddress, "metrics-bind-address", "", "Serve /metrics and /livez at this HOST:PORT, over plain HTTP and to anyone. Default: not served.")
 
 	logsapi.AddFlags(logging, sections.FlagSet("logging"))
-	shared.bind(cmd, sections)
+	flags.bind(cmd, sections)
 	cmd.AddCommand(newGraphCommand())
 	return cmd
 }
 
 func newGraphCommand() *cobra.Command {
 	var options garbage.GraphOptions
-	shared := newCollectorFlags(&options.Options)
+	flags := newCollectorFlags(&options.Options)
 	cmd := &cobra.Command{
 		Use:   "graph",
 		Short: "Print which objects own which",
@@ -109,7 +110,7 @@ Examples:
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			klog.SetLogger(logr.Discard())
-			if err := shared.connect(cmd.Context()); err != nil {
+			if err := flags.connect(cmd.Context()); err != nil {
 				return err
 			}
 			options.Out, options.Console = cmd.OutOrStdout(), cli.NewConsole(programName(), cmd.ErrOrStderr())
@@ -121,12 +122,12 @@ Examples:
 	fs := sections.FlagSet("output")
 	fs.StringVarP(&options.Output, "output", "o", garbage.GraphFormats[0], "The format: tree, or dot for Graphviz.")
 	fs.StringSliceVarP(&options.Namespaces, "namespace", "n", nil, "Show only the objects of these namespaces, and their owners. Default: all.")
-	shared.bind(cmd, sections)
+	flags.bind(cmd, sections)
 	completeFlag(cmd, "output", cobra.FixedCompletions(garbage.GraphFormats, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
-// collectorFlags are those of both gc and gc graph.
+// collectorFlags are the flags that gc and gc graph share.
 type collectorFlags struct {
 	options    *collector.Options
 	connection *genericclioptions.ConfigFlags

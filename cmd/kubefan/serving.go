@@ -19,7 +19,7 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
-// servingFlags are those of both serve and node.
+// servingFlags are the flags that serve and node share.
 type servingFlags struct {
 	host.Options
 	kubeconfig, context string
@@ -65,14 +65,14 @@ func (f *servingFlags) apply(flags *pflag.FlagSet) (err error) {
 		"max-watches-per-caller", "max-lists-per-caller", "max-lists"); err != nil {
 		return err
 	}
-	// In a container, have the collector work harder rather than be killed.
+	// Take GOMEMLIMIT from the container's limit, so that Go frees memory before the process is killed.
 	_, _ = memlimit.Set()
 	f.Upstream, err = f.loadKubeconfig()
 	return err
 }
 
-// refuseZero keeps a zero, which might mean none or no limit to whoever typed it,
-// from silently becoming the default.
+// refuseZero fails if the user set one of the flags to zero. The options would take that for their
+// default, while the user probably meant none or no limit.
 func refuseZero(flags *pflag.FlagSet, names ...string) error {
 	for _, name := range names {
 		if value := flags.Lookup(name).Value.String(); flags.Changed(name) && (value == "0" || value == time.Duration(0).String()) {

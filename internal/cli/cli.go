@@ -3,8 +3,8 @@
 // it, and their flags in cmd/kubefan.
 //
 // Whoever can write to a cluster chooses its names, messages and warnings, and a terminal obeys
-// control characters. So a command must escape all that it prints. Console, Table and the
-// document encoders do that themselves, and any other output goes through Escape.
+// control characters. So a command must escape all that it prints from a cluster. Console, Table
+// and the document encoders do that themselves, and any other output goes through Escape.
 package cli
 
 import "errors"

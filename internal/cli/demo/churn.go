@@ -50,7 +50,7 @@ func (c *cluster) change(ctx context.Context, step int, restarts []int32) error 
 	case 4:
 		return c.applyConfigMap(ctx, pick(apps), step)
 	case 6:
-		return c.paintWidget(ctx, rand.N(widgetCount), pick(colors))
+		return c.applyWidget(ctx, rand.N(widgetCount), pick(colors))
 	}
 
 	pod := rand.N(podCount)

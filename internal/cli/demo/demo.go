@@ -102,13 +102,13 @@ func (d *demo) run(ctx context.Context) (err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.gateway.Run(ctx) })
 	group.Go(func() error { return cluster.churn(ctx) })
-	group.Go(func() error { return d.present(ctx) })
+	group.Go(func() error { return d.showUntilStopped(ctx) })
 	return group.Wait()
 }
 
-// present waits for the gateway and starts the agents. It then writes the kubeconfig, prints the
-// commands to try, and shows the status line until ctx ends.
-func (d *demo) present(ctx context.Context) error {
+// showUntilStopped waits for the gateway and starts the agents. It then writes the kubeconfig, prints
+// the commands to try, and shows the status line until ctx ends.
+func (d *demo) showUntilStopped(ctx context.Context) error {
 	admin, err := d.throughGateway(d.sandbox.Admin())
 	if err != nil {
 		return err

@@ -21,6 +21,7 @@ type folder struct {
 	kubeconfig string // an absolute path; the file exists only while the demo serves
 }
 
+// claimFolder creates and locks the folder, and opens the log in it.
 func claimFolder(dir string) (*folder, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {

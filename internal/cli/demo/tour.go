@@ -51,8 +51,8 @@ func printTour(out io.Writer, gatewayURL, nodeURL string, folder *folder, kubect
 	fmt.Fprintf(out, "  export KUBECONFIG=%s\n", shellQuote(folder.kubeconfig))
 	fmt.Fprintf(out, "  export NODE_VIEW=%s/views/node/%s NODE_API=%s\n", gatewayURL, nodeName(0), nodeURL)
 	fmt.Fprintf(out, "  export PATH=%s:\"$PATH\"\n\n", shellQuote(filepath.Dir(kubectl)))
-	for _, stop := range tour {
-		fmt.Fprintf(out, "%s\n  %s\n", stop.comment, stop.command)
+	for _, step := range tour {
+		fmt.Fprintf(out, "%s\n  %s\n", step.comment, step.command)
 	}
 	fmt.Fprint(out, "Unlike kubectl, kubefan watches several kinds at once, on one socket.\n")
 	fmt.Fprintf(out, "  %s watch secrets,configmaps,widgets,pod/web-1\n", shellQuote(ownPath()))

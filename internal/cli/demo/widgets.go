@@ -35,7 +35,7 @@ func (c *cluster) seedWidgets(ctx context.Context) error {
 	for widget := range widgetCount {
 		group.Go(func() error {
 			return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, readyTimeout, true, func(ctx context.Context) (bool, error) {
-				err := c.paintWidget(ctx, widget, colors[widget%len(colors)])
+				err := c.applyWidget(ctx, widget, colors[widget%len(colors)])
 				if apierrors.IsNotFound(err) { // the definition is not established yet
 					return false, nil
 				}
@@ -46,7 +46,7 @@ func (c *cluster) seedWidgets(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (c *cluster) paintWidget(ctx context.Context, widget int, color string) error {
+func (c *cluster) applyWidget(ctx context.Context, widget int, color string) error {
 	object := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"color": color}}}
 	object.SetGroupVersionKind(widgetResource.GroupVersion().WithKind("Widget"))
 	object.SetName("widget-" + strconv.Itoa(widget+1))

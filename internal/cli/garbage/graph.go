@@ -63,7 +63,7 @@ type diagram struct {
 type vertex struct {
 	id              int
 	namespace, name string
-	note            string
+	note            string // such as "terminating"; empty for an ordinary object
 	hasOwners       bool
 	dependents      []edge
 }
@@ -96,21 +96,22 @@ func newDiagram(graph *ownership.Graph, namespaces []string) *diagram {
 
 	d := &diagram{}
 	var unseen []*vertex
-	unseenByReference := map[[3]string]*vertex{}
+	type reference struct{ namespace, name, uid string }
+	unseenByReference := map[reference]*vertex{}
 	for _, o := range objects {
 		if shown[o] == nil {
 			continue
 		}
 		d.vertices = append(d.vertices, shown[o])
 		for _, ref := range o.Owners {
-			reference := [3]string{o.Namespace, ownership.OwnerName(ref), string(ref.UID)}
+			key := reference{o.Namespace, ownership.OwnerName(ref), string(ref.UID)}
 			owner := shown[graph.Owner(o, ref)]
 			if owner == nil {
-				if unseenByReference[reference] == nil {
-					unseenByReference[reference] = &vertex{namespace: o.Namespace, name: ownership.OwnerName(ref), note: noteOnUnseen(graph, o, ref)}
-					unseen = append(unseen, unseenByReference[reference])
+				if unseenByReference[key] == nil {
+					unseenByReference[key] = &vertex{namespace: o.Namespace, name: ownership.OwnerName(ref), note: noteOnUnseen(graph, o, ref)}
+					unseen = append(unseen, unseenByReference[key])
 				}
-				owner = unseenByReference[reference]
+				owner = unseenByReference[key]
 			}
 			owner.dependents = append(owner.dependents, edge{shown[o], o.Blocks(ref.UID)})
 		}

@@ -19,7 +19,7 @@ type command struct {
 }
 
 // newCommand checks the options first, so that a mistake is reported even if the cluster is
-// away. It then asks the cluster what the kinds mean. The caller must close the client.
+// unreachable. It then asks the cluster what the kinds mean. The caller must close the client.
 func newCommand(ctx context.Context, o Options, watching bool) (*command, error) {
 	targets, err := parseTargets(o.Args)
 	if err != nil {
@@ -36,7 +36,7 @@ func newCommand(ctx context.Context, o Options, watching bool) (*command, error)
 
 	o.Connection.WithWrapConfigFn(func(config *rest.Config) *rest.Config {
 		config.WarningHandlerWithContext = o.Console
-		config.QPS = -1 // the arguments bound the number of requests
+		config.QPS = -1 // no rate limit, since the arguments already bound the number of requests
 		return config
 	})
 	config, err := cli.LoadConfig(o.Connection)

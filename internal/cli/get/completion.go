@@ -25,7 +25,7 @@ func CompleteArgument(ctx context.Context, o Options, typed string) []string {
 	return matching(typed, head, resourceNames(ctx, o))
 }
 
-// CompleteNamespace does the same for a value of --namespace.
+// CompleteNamespace returns the values of --namespace that start with typed.
 func CompleteNamespace(ctx context.Context, o Options, typed string) []string {
 	head, _ := splitLast(typed)
 	o.Namespaces, o.LabelSelector, o.FieldSelector = nil, "", ""

@@ -16,6 +16,7 @@ type event struct {
 	object *unstructured.Unstructured
 }
 
+// added returns an ADDED event for each object, which is how get hands objects to the printer.
 func added(objects []*unstructured.Unstructured) []event {
 	events := make([]event, len(objects))
 	for i, object := range objects {

@@ -25,6 +25,7 @@ func Run(ctx context.Context, o Options) error {
 	for _, result := range results {
 		objects = append(objects, result.objects...)
 	}
+	// As in kubectl, one named object is printed by itself and anything else as a List.
 	if len(c.queries) == 1 && c.queries[0].Name != "" {
 		err = c.printer.printEach(added(objects))
 	} else {

@@ -34,7 +34,7 @@ func (q query) String() string {
 // A filter holds the namespaces and selectors that the flags gave. The selectors apply to
 // targets that are whole kinds, and not to named objects.
 type filter struct {
-	namespaces    []string // for all of them, only NamespaceAll
+	namespaces    []string // with --all-namespaces, it holds only metav1.NamespaceAll
 	labelSelector string
 	fieldSelector fields.Selector
 }
@@ -102,6 +102,7 @@ func (f *filter) queries(ctx context.Context, kinds *kindResolver, targets []tar
 		case target.name == "":
 			operation.Options = f.listOptions(target, resolved)
 		case namespaced && f.namespaces[0] == metav1.NamespaceAll:
+			// A get needs a namespace, so list the objects of that name instead.
 			operation.Options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, target.name).String()
 		default:
 			operation.Name = target.name

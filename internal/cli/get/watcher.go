@@ -40,13 +40,14 @@ func (w *watcher) run(ctx context.Context, from queryResult) error {
 	}
 	backoff := wait.Backoff{Duration: minRetryDelay, Cap: maxRetryDelay, Factor: 2, Jitter: 0.5, Steps: math.MaxInt}
 	delay := backoff.DelayFunc()
+	// Warn once each time that the watch breaks, and not again for the reads that fail after it.
 	for warned := false; ; warned = true {
 		err := from.err
 		if err == nil || w.isAbsent(from) {
 			warned = false
 			started := time.Now()
 			err = w.watch(ctx, from.resourceVersion)
-			if time.Since(started) > maxRetryDelay {
+			if time.Since(started) > maxRetryDelay { // the watch worked for a while, so start the backoff again
 				delay = backoff.DelayFunc()
 			}
 		}

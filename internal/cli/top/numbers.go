@@ -13,7 +13,7 @@ func formatAge(seconds float64) string {
 	return duration.HumanDuration(time.Duration(seconds * float64(time.Second)))
 }
 
-// formatCount groups thousands.
+// formatCount puts commas between thousands, as in 150,000.
 func formatCount(n int) string {
 	digits := strconv.Itoa(n)
 	for at := len(digits) - 3; at > 0; at -= 3 {

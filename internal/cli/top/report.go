@@ -23,8 +23,9 @@ func (r report) lines(w window) []string {
 	lines := r.summary(w)
 	tables := []*table{mirrorTable(r.status), callerTable(r.status), unmirroredTable(r.status)}
 	room := w.height - len(lines)
+	// Leave out the last tables if there is no room. Each also takes a blank line above it.
 	tables = tables[:min(len(tables), max(room, 0)/(1+minTableHeight))]
-	for i, height := range shareHeight(tables, room-len(tables)) {
+	for i, height := range divideHeight(tables, room-len(tables)) {
 		lines = append(append(lines, ""), tables[i].lines(window{w.width, height})...)
 	}
 
@@ -35,15 +36,16 @@ func (r report) lines(w window) []string {
 	return lines
 }
 
+// summary returns the lines above the tables.
 func (r report) summary(w window) (lines []string) {
 	s := r.status
 	add := func(format string, args ...any) { lines = append(lines, cli.Escape(fmt.Sprintf(format, args...))) }
-	warn := func(format string, args ...any) {
+	addWrapped := func(format string, args ...any) {
 		lines = append(lines, wrap(cli.Escape(fmt.Sprintf(format, args...)), w.width)...)
 	}
 
 	if r.err != nil {
-		warn("STALE for %s, trying again: %v", formatAge(time.Since(r.at).Seconds()), r.err)
+		addWrapped("STALE for %s, trying again: %v", formatAge(time.Since(r.at).Seconds()), r.err)
 	}
 	hint := ""
 	if w != unbounded {
@@ -51,7 +53,7 @@ func (r report) summary(w window) (lines []string) {
 	}
 	add("kubefan %s on %s, up %s%s", s.Build.Version, s.Replica, formatAge(s.UptimeSeconds), hint)
 	if s.Upstream.Error != "" {
-		warn("UPSTREAM AWAY: %s", s.Upstream.Error)
+		addWrapped("UPSTREAM AWAY: %s", s.Upstream.Error)
 	}
 	add("Watches   %s served, %s held upstream", formatCount(s.Served.Watches), formatCount(s.Upstream.Watches))
 	add("Requests  %s/s, of them %s/s forwarded; %s/s sent",

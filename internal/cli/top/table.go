@@ -27,8 +27,8 @@ type table struct {
 	rows   [][]string
 	// omitted counts the further rows that the gateway did not send.
 	omitted int
-	// holdsText is for words rather than numbers. The columns are then aligned to the left, and the
-	// last one may run past the window, for the caller to shorten.
+	// holdsText is set if the cells are words rather than numbers. The columns are then aligned to
+	// the left, and the last one may run past the window, for the caller to shorten.
 	holdsText bool
 }
 
@@ -88,8 +88,8 @@ func (t *table) columnWidths(grid [][]string, room int) []int {
 	return widths
 }
 
-// shareHeight divides lines among tables evenly, and gives what one has no use for to the others.
-func shareHeight(tables []*table, lines int) []int {
+// divideHeight divides lines among tables evenly, and gives what one has no use for to the others.
+func divideHeight(tables []*table, lines int) []int {
 	heights := make([]int, len(tables))
 	for growing := true; growing; {
 		growing = false

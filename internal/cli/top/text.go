@@ -41,7 +41,7 @@ func prefixThatFits(text string, columns int) string {
 	return text
 }
 
-// shortenEnd shortens text at its end.
+// shortenEnd replaces the end of text that does not fit with an ellipsis.
 func shortenEnd(text string, columns int) string {
 	if displayWidth(text) <= columns {
 		return text
