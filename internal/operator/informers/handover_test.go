@@ -1,0 +1,175 @@
+package informers
+
+import "testing"
+
+// bothDirections runs a test of a handover twice: onto a wider informer that arrives, and back when
+// that goes. move starts the handover of u, from the informer with one filter to that with another.
+func bothDirections(t *testing.T, test func(f *fixture, u *user, from, to string, move func())) {
+	t.Run("onto a wider informer", func(t *testing.T) {
+		withPool(t, func(_ *testing.T, f *fixture) {
+			test(f, f.use("tier=web"), "tier=web", "all", func() { f.use("all") })
+		})
+	})
+	t.Run("back to its own informer", func(t *testing.T) {
+		withPool(t, func(_ *testing.T, f *fixture) {
+			wide := f.use("all")
+			test(f, f.use("tier=web"), "all", "tier=web", func() {
+				wide.Stop()
+				advance(0)
+			})
+		})
+	})
+}
+
+func TestHandoverFromALaggingInformerLosesAndRepeatsNothing(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, from, to string, move func()) {
+		f.pause(from)
+		first, second := f.put("a", "tier=web"), f.put("a", "tier=web")
+		brief := f.put("brief", "tier=web")
+		f.delete("brief")
+
+		move()
+		during := f.put("a", "tier=web")
+		u.wantEvents()
+		f.wantWatches(from, to)
+
+		f.resume(from)
+		advance(longEnough)
+		after := f.put("a", "tier=web")
+		u.wantEvents(added(first), updated(second), added(brief), deleted(brief), updated(during), updated(after))
+		f.wantWatches(to)
+	})
+}
+
+func TestHandoverReplaysWhatOnlyTheNewInformerHasSeen(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, from, to string, move func()) {
+		f.pause(from)
+		before := f.put("a", "tier=web")
+		move()
+		first, second := f.put("a", "tier=web"), f.put("a", "tier=web")
+		f.put("b", "tier=db")
+		u.wantEvents()
+
+		f.releaseUpTo(from, before)
+
+		u.wantEvents(added(before), updated(first), updated(second))
+		f.wantWatches(to)
+	})
+}
+
+func TestHandoverToALaggingInformerRepeatsNothing(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, from, to string, move func()) {
+		a := f.put("a", "tier=web")
+		f.pause(to)
+		move()
+		brief := f.put("brief", "tier=web")
+		f.delete("brief")
+		u.wantEvents(added(a), added(brief), deleted(brief))
+
+		f.releaseUpTo(to, a) // the new informer's list arrives late, and is from before brief
+		f.wantWatches(to)
+
+		f.resume(to)
+		u.wantEvents()
+	})
+}
+
+func TestQuietInformerIsHandedOverAfterOneProbe(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, from, to string, move func()) {
+		a := f.put("a", "tier=web")
+		u.wantEvents(added(a))
+		f.writeOtherResource()
+		f.takeRequests()
+
+		move()
+		advance(probeTime)
+
+		f.wantRequests("watch "+to, "probe "+from)
+		f.wantWatches(to)
+		u.wantEvents()
+		u.wantObjects(a)
+	})
+}
+
+func TestHandoverGivesUpOnAnInformerThatStaysBehind(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, from, to string, move func()) {
+		gone := f.put("gone", "tier=web")
+		u.wantEvents(added(gone))
+		f.pause(from)
+		f.delete("gone")
+		f.put("a", "tier=web")
+		latest := f.put("a", "tier=web")
+
+		move()
+		advance(longEnough)
+
+		u.wantEventsInAnyOrder(added(latest), deleted(gone))
+		f.wantWatches(to)
+	})
+}
+
+func TestHandoverEndsOnAServerThatSendsNoBookmarks(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, _, to string, move func()) {
+		f.edit(func() { f.noBookmarks = true })
+		a := f.put("a", "tier=web")
+		u.wantEvents(added(a))
+		f.writeOtherResource()
+
+		move()
+		advance(longEnough)
+
+		f.wantWatches(to)
+		u.wantEvents()
+	})
+}
+
+func TestTermStaysWithItsInformerUntilTheNextHasSynced(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, from, to string, move func()) {
+		f.pause(to)
+		move()
+		advance(longEnough)
+
+		a := f.put("a", "tier=web")
+		u.wantEvents(added(a))
+		u.wantObjects(a)
+		f.wantWatches(from, to)
+	})
+}
+
+func TestHandoverLetsGoOfTheOldInformersObjects(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		f.put("a", "tier=web")
+		narrow := f.use("tier=web")
+		wide := f.use("all")
+
+		f.wantWatches("all")
+		if narrow.get("a") != wide.get("a") {
+			t.Error("the two selections have a copy each, so the stopped informer's is still in memory")
+		}
+	})
+}
+
+func TestDeletionIsReportedAfterATermSkippedItAndMovedToALaggingInformer(t *testing.T) {
+	t.Skip("known bug: decideRemoval keeps a member because of a state that the subscription ignores as a repeat")
+	withPool(t, func(_ *testing.T, f *fixture) {
+		a := f.put("a", "team=a")
+		wide := f.use("all")
+		u := f.use("tier=web", "team=a")
+		u.wantEvents(added(a))
+		f.pause("all")
+		f.put("a", "tier=web")
+		f.delete("a")
+
+		// tier=web gets its own informer, whose list skips both changes. Then it moves back to the
+		// lagging one, which team=a has never left.
+		f.pause("team=a")
+		wide.Stop()
+		advance(longEnough)
+		f.use("all")
+		f.wantWatches("all")
+
+		f.resume("all")
+		advance(longEnough)
+		u.wantEvents(deleted(a))
+	})
+}

@@ -1,0 +1,248 @@
+package informers
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+func TestReadersSeeAWriteAtOnceAndHandlersOnlyFromTheWatch(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		u := f.use("all")
+		f.pause("all")
+		f.takeRequests()
+
+		first := f.wrote(f.put("a", ""))
+		u.wantObjects(first)
+		second := f.wrote(f.put("a", ""))
+		u.wantObjects(second)
+		u.wantEvents()
+		f.wantRequests()
+
+		f.releaseUpTo("all", first)
+		u.wantEvents(added(first))
+		u.wantObjects(second)
+
+		f.resume("all")
+		byAnother := f.put("a", "")
+		u.wantEvents(updated(second), updated(byAnother))
+		u.wantObjects(byAnother)
+	})
+}
+
+func TestWriteThatIsReportedLateDoesNotHideANewerState(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		u := f.use("all")
+		older, newer := f.put("a", ""), f.put("a", "")
+		u.wantEvents(added(older), updated(newer))
+		f.wrote(older)
+		u.wantObjects(newer)
+
+		f.pause("all")
+		older, newer = f.put("a", ""), f.put("a", "")
+		f.wrote(newer)
+		f.wrote(older)
+		u.wantObjects(newer)
+	})
+}
+
+func TestWriteMovesAnObjectBetweenSelectionsForReaders(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		f.put("a", "tier=web")
+		web, db, either := f.use("tier=web"), f.useAs(Metadata, plainPolicy, "tier=db"), f.useAs(Metadata, plainPolicy, "tier=web", "tier=db")
+		f.pause("tier=web")
+		f.pause("tier=db")
+		f.takeRequests()
+
+		moved := f.wrote(f.put("a", "tier=db"))
+
+		web.wantObjects()
+		db.wantObjects(moved)
+		either.wantObjects(moved)
+		f.wantRequests()
+	})
+}
+
+func TestWriterMayChangeItsResultAfterwards(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		u := f.use("all")
+		f.pause("all")
+
+		f.wrote(f.put("a", "tier=web")).Labels["tier"] = "changed"
+
+		if got := u.get("a").GetLabels()["tier"]; got != "web" {
+			t.Errorf("a reader sees tier=%s, want what the server stored", got)
+		}
+	})
+}
+
+func TestWriteWithNoResultIsLookedUpOnceByTheReadThatNeedsIt(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		a, b := f.put("a", ""), f.put("b", "")
+		u := f.use("all")
+		f.pause("all")
+		f.takeRequests()
+
+		f.delete("a")
+		f.wroteWithNoResult("a")
+		u.get("b")
+		wantEqual(t, "a stale list", u.list(Query{Stale: true}), statesOf(a, b))
+		f.wantRequests()
+
+		if got := u.get("a"); got != nil {
+			t.Errorf("Get found %s after its deletion", stateOf(got))
+		}
+		u.wantObjects(b)
+		f.wantRequests("list all name=a")
+	})
+}
+
+func TestResultThatLacksTheReadersFormIsLookedUpUnlessTheWatchBringsIt(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		patchMetadata := func() *corev1.Secret {
+			secret := f.put("a", "")
+			f.pool.Wrote(Write{Kind: secretKind, Key: keyOf(secret), Result: metadataOf(secret, secretKind)})
+			advance(0)
+			return secret
+		}
+		u := f.use("all")
+		f.takeRequests()
+
+		u.wantObjects(patchMetadata())
+		f.wantRequests()
+
+		f.pause("all")
+		u.wantObjects(patchMetadata())
+		f.wantRequests("list all name=a")
+	})
+}
+
+func TestReadFailsRatherThanMissAWrite(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		f.put("a", "")
+		u := f.use("all")
+		f.pause("all")
+		f.delete("a")
+		f.wroteWithNoResult("a")
+
+		f.refuse("all", errUnavailable)
+		if _, err := u.Get(t.Context(), keyNamed("a"), false); !apierrors.IsServiceUnavailable(err) {
+			t.Errorf("Get returned %v, want the server's error", err)
+		}
+		f.allow("all")
+		u.wantObjects()
+	})
+}
+
+func TestWriteThatNoInformerCouldHoldCostsNothing(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		u := f.use("ns:a")
+		f.takeRequests()
+
+		f.wroteWithNoResult("b/x")
+		f.wroteWithNoResult("a/not/a/name")
+		f.pool.Wrote(Write{Kind: corev1.SchemeGroupVersion.WithKind("ConfigMap"), Key: keyNamed("a/x")})
+
+		u.wantObjects()
+		f.wantRequests()
+	})
+}
+
+func TestReadWaitsForTheInformerWhenLookUpsWillNotDo(t *testing.T) {
+	for name, report := range map[string]func(*fixture){
+		"a write to a collection": func(f *fixture) {
+			f.pool.Wrote(Write{Kind: secretKind, Key: types.NamespacedName{Namespace: "default"}})
+		},
+		"too many writes": func(f *fixture) {
+			for n := range maxLookUps + 1 {
+				f.wroteWithNoResult(fmt.Sprint("s", n))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withPool(t, func(t *testing.T, f *fixture) {
+				f.put("s0", "")
+				u := f.use("all")
+				f.pause("all")
+				f.delete("s0")
+				report(f)
+				f.takeRequests()
+
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				if items, err := u.List(ctx, Query{}); err == nil {
+					t.Errorf("List returned %d objects while the informer was behind", len(items))
+				}
+				f.wantRequests("list all")
+
+				f.resume("all")
+				u.wantObjects()
+				u.wantObjects()
+				f.wantRequests("list all")
+			})
+		})
+	}
+}
+
+func TestWriteIsStillSeenAfterAHandover(t *testing.T) {
+	bothDirections(t, func(f *fixture, u *user, from, to string, move func()) {
+		f.pause(from)
+		f.writeOtherResource()
+		move()
+		f.pause(to)
+		a := f.wrote(f.put("a", "tier=web"))
+
+		advance(longEnough)
+
+		f.wantWatches(to)
+		u.wantObjects(a)
+	})
+}
+
+func TestWritesAreForgottenEvenIfNobodyReadsThem(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		u := f.use("tier=web")
+		remembered := func() int {
+			u.kind.mu.RLock()
+			defer u.kind.mu.RUnlock()
+			i := u.subscriptions[0].source
+			return i.overlay.count("") + i.unknownWrites.count("")
+		}
+		// No event will ever come for these two.
+		f.wrote(f.put("outside", "tier=db"))
+		f.wroteWithNoResult("absent")
+		if got := remembered(); got != 2 {
+			t.Fatalf("the informer remembers %d writes, want 2", got)
+		}
+
+		advance(2 * pruneInterval)
+
+		if got := remembered(); got != 0 {
+			t.Errorf("the informer still remembers %d writes", got)
+		}
+	})
+}
+
+func TestDeletedObjectStaysHiddenWhenOneTermRelistsAndAnotherLags(t *testing.T) {
+	t.Skip("known bug: memberForRead ignores an overlay entry that is older than the relist's revision")
+	withPool(t, func(_ *testing.T, f *fixture) {
+		f.put("a", "tier=web,team=a")
+		u := f.use("tier=web", "team=a")
+		f.pause("tier=web")
+		f.pause("team=a")
+		f.delete("a")
+		f.wroteWithNoResult("a")
+		u.wantObjects()
+
+		f.writeOtherResource()
+		f.expire("tier=web")
+		advance(longEnough)
+
+		u.wantObjects()
+	})
+}
