@@ -2,8 +2,6 @@ package catalog
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,8 +35,8 @@ type Absence struct {
 	gap *Gap // set if objects may be stored although they cannot be read
 }
 
-// An absenceKey identifies a definition or an APIService.
-type absenceKey struct {
+// A registration identifies a definition or an APIService.
+type registration struct {
 	of   schema.GroupVersionResource // Definitions or APIServices
 	name string
 }
@@ -54,40 +52,16 @@ func (c *Catalog) Absences() []Absence {
 	return absences
 }
 
-// Served returns every version of every served resource, in no order.
-func (c *Catalog) Served() []*Resource {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.served()
-}
-
-func (c *Catalog) served() []*Resource {
-	resources := slices.Collect(maps.Values(c.discovered))
-	for _, versions := range c.custom {
-		resources = append(resources, versions...)
-	}
-	return slices.DeleteFunc(resources, func(r *Resource) bool { return c.lookup(r.GroupVersionResource) != r })
-}
-
-// IsRemote reports whether an APIService is known to send r to another server. A resource can be
-// Aggregated without being remote, when the catalog may not read where it comes from.
-func (c *Catalog) IsRemote(r *Resource) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	origin, known := c.services[serviceName(r.GroupVersion())]
-	return known && origin == Aggregated
-}
-
 // setAbsence records why a definition or an APIService is not served. nil removes the record.
 func (c *Catalog) setAbsence(of schema.GroupVersionResource, name string, absence *Absence) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.putAbsence(absenceKey{of, name}, absence)
+	c.putAbsence(registration{of, name}, absence)
 }
 
-func (c *Catalog) putAbsence(key absenceKey, absence *Absence) {
+func (c *Catalog) putAbsence(key registration, absence *Absence) {
 	if c.absent == nil {
-		c.absent = map[absenceKey]*Absence{}
+		c.absent = map[registration]*Absence{}
 	}
 	if c.absent[key] = absence; absence == nil {
 		delete(c.absent, key)

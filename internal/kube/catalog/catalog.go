@@ -14,17 +14,13 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/kube/follow"
@@ -48,7 +44,7 @@ type Catalog struct {
 	discovered map[schema.GroupVersionResource]*Resource
 	custom     map[string][]*Resource // by the name of their definition
 	services   map[string]Origin      // by the name of the APIService
-	absent     map[absenceKey]*Absence
+	absent     map[registration]*Absence
 	changed    chan struct{}
 	progress   progress
 	// readsDefinitions is set once a definition has been received, which shows that the catalog is
@@ -138,82 +134,4 @@ func (c *Catalog) Changed() <-chan struct{} {
 func (c *Catalog) announce() {
 	close(c.changed)
 	c.changed = make(chan struct{})
-}
-
-// Lookup returns a served resource, or nil. It returns the same pointer for as
-// long as the resource is served in the same way.
-func (c *Catalog) Lookup(gvr schema.GroupVersionResource) *Resource {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.lookup(gvr)
-}
-
-func (c *Catalog) lookup(gvr schema.GroupVersionResource) *Resource {
-	discovered := c.discovered[gvr]
-	if discovered != nil && discovered.Origin == BuiltIn {
-		return discovered
-	}
-	// If an APIService sends this group and version to another server, a definition of the same
-	// group and version is not served.
-	if origin, ok := c.services[serviceName(gvr.GroupVersion())]; !ok || origin == Custom {
-		for _, r := range c.custom[gvr.GroupResource().String()] {
-			if r.GroupVersionResource == gvr {
-				return r
-			}
-		}
-	}
-	return discovered
-}
-
-// Find returns the resource that a person names as "pods", "deployments.apps" or
-// "deployments.v1.apps", or nil. With no version it takes the most stable one.
-func (c *Catalog) Find(name string) *Resource {
-	name = strings.ToLower(name)
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-
-	candidates := slices.DeleteFunc(c.served(), func(r *Resource) bool {
-		return r.String() != name && r.GroupResource().String() != name
-	})
-	if len(candidates) == 0 {
-		return nil
-	}
-	return slices.MaxFunc(candidates, func(a, b *Resource) int {
-		return version.CompareKubeAwareVersionStrings(a.Version, b.Version)
-	})
-}
-
-func (c *Catalog) setDefinition(crd *unstructured.Unstructured) error {
-	resources, err := customResources(crd)
-	c.setCustom(crd.GetName(), resources, definitionAbsence(crd, resources))
-	c.setVersion(Definitions, crd.GetName(), crd.GetResourceVersion())
-	return err
-}
-
-func (c *Catalog) deleteDefinition(name cache.ObjectName) {
-	c.setCustom(name.Name, nil, nil)
-	c.setVersion(Definitions, name.Name, "")
-}
-
-// setCustom sets a definition's resources and its absence under one lock. Otherwise a reader could
-// find neither, and conclude that the definition has no objects.
-func (c *Catalog) setCustom(name string, resources []*Resource, absence *Absence) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.putAbsence(absenceKey{Definitions, name}, absence)
-	c.readsDefinitions = true
-	if slices.EqualFunc(c.custom[name], resources, func(a, b *Resource) bool { return a.definition == b.definition }) {
-		return
-	}
-	for _, old := range c.custom[name] {
-		// Discovery may have recorded the same resource as aggregated. Drop that record too, or it
-		// would take the definition's place.
-		if c.lookup(old.GroupVersionResource) == old {
-			delete(c.discovered, old.GroupVersionResource)
-		}
-	}
-	if c.custom[name] = resources; resources == nil {
-		delete(c.custom, name)
-	}
-	c.announce()
 }

@@ -8,11 +8,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
@@ -28,39 +25,7 @@ const (
 	// first reading may be too early: kube-apiserver learns of the change no sooner than the
 	// catalog does, and then has to fetch the new server's resources.
 	discoveryLag = 2 * time.Second
-
-	// kube-apiserver puts this label on the APIServices that it registers:
-	// "onstart" for its own groups and "true" for those of definitions.
-	managedLabel = "kube-aggregator.kubernetes.io/automanaged"
 )
-
-func serviceName(gv schema.GroupVersion) string { return gv.Version + "." + gv.Group }
-
-func (c *Catalog) setService(service *unstructured.Unstructured) {
-	origin := Custom
-	if remote, _, _ := unstructured.NestedFieldNoCopy(service.Object, "spec", "service"); remote != nil {
-		origin = Aggregated
-	} else if service.GetLabels()[managedLabel] == "onstart" {
-		origin = BuiltIn
-	}
-	c.changeServices(func() { c.services[service.GetName()] = origin })
-	c.setAbsence(APIServices, service.GetName(), serviceAbsence(service))
-	c.setVersion(APIServices, service.GetName(), service.GetResourceVersion())
-}
-
-func (c *Catalog) deleteService(name cache.ObjectName) {
-	c.changeServices(func() { delete(c.services, name.Name) })
-	c.setAbsence(APIServices, name.Name, nil)
-	c.setVersion(APIServices, name.Name, "")
-}
-
-func (c *Catalog) changeServices(change func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	change()
-	c.announce()
-	c.rediscover.Raise()
-}
 
 // keepDiscovering reads discovery until ctx ends: periodically, after a change to an APIService,
 // and again after a failure.
@@ -100,20 +65,20 @@ func (c *Catalog) discover(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	found := map[schema.GroupVersionResource]*Resource{}
-	listed, described := map[schema.GroupVersion]bool{}, map[string]bool{}
+	listed, answered := map[schema.GroupVersion]bool{}, map[string]bool{}
 	for _, list := range lists {
 		gv, err := schema.ParseGroupVersion(list.GroupVersion)
 		if err != nil {
 			return err
 		}
 		origin := c.originOf(gv)
-		listed[gv], described[serviceName(gv)] = true, origin == Aggregated
+		listed[gv], answered[serviceName(gv)] = true, origin == Aggregated
 		for _, api := range list.APIResources {
 			if strings.Contains(api.Name, "/") || origin == Custom {
 				continue
 			}
 			r := discoveredResource(gv, api, origin)
-			if old := c.discovered[r.GroupVersionResource]; old != nil && old.definition == r.definition {
+			if old := c.discovered[r.GroupVersionResource]; old != nil && old.fingerprint == r.fingerprint {
 				r = old
 			}
 			found[r.GroupVersionResource] = r
@@ -129,28 +94,12 @@ func (c *Catalog) discover(ctx context.Context) error {
 		_, registered := c.services[name]
 		if found[gvr] == nil && (unknown || registered && !listed[gv] || old.Origin == BuiltIn) && old.Origin == c.originOf(gv) {
 			found[gvr] = old
-			described[name] = described[name] || c.progress.described[name]
+			answered[name] = answered[name] || c.progress.answeredDiscovery[name]
 		}
 	}
-	c.discovered, c.progress.described = found, described
+	c.discovered, c.progress.answeredDiscovery = found, answered
 	c.announce()
 	return nil
-}
-
-// originOf tells from its APIService who defines a group and version. If the APIService is unknown,
-// only the groups that are compiled into client-go, and those of definitions and APIServices
-// themselves, count as built in.
-func (c *Catalog) originOf(gv schema.GroupVersion) Origin {
-	if origin, ok := c.services[serviceName(gv)]; ok {
-		if origin == Custom && !c.readsDefinitions {
-			return Aggregated
-		}
-		return origin
-	}
-	if scheme.Scheme.IsVersionRegistered(gv) || gv == Definitions.GroupVersion() || gv == APIServices.GroupVersion() {
-		return BuiltIn
-	}
-	return Aggregated
 }
 
 func discoveredResource(gv schema.GroupVersion, api metav1.APIResource, origin Origin) *Resource {
@@ -162,7 +111,7 @@ func discoveredResource(gv schema.GroupVersion, api metav1.APIResource, origin O
 		Namespaced:           api.Namespaced,
 		Verbs:                api.Verbs,
 		Schema:               selector.MetadataOnly,
-		definition:           fmt.Sprint(origin, api.Kind, api.Namespaced, api.Verbs),
+		fingerprint:          fmt.Sprint(origin, api.Kind, api.Namespaced, api.Verbs),
 	}
 	if origin == BuiltIn {
 		r.Schema = selector.BuiltIn(r.GroupResource())

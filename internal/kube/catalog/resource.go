@@ -32,7 +32,9 @@ type Resource struct {
 	Verbs          []string
 	Schema         *selector.Schema
 
-	definition string // changes whenever the same objects might be served differently
+	// fingerprint changes whenever the same objects might be served differently. The catalog keeps
+	// the old Resource while it stays the same.
+	fingerprint string
 }
 
 // Supports reports whether the resource has all of these verbs.

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
 )
@@ -66,7 +67,7 @@ func customResources(crd *unstructured.Unstructured) ([]*Resource, error) {
 			Namespaced:           namespaced,
 			Verbs:                customVerbs,
 			Schema:               selector.Custom(namespaced, paths),
-			definition:           fmt.Sprint(crd.GetUID(), crd.GetGeneration(), names),
+			fingerprint:          fmt.Sprint(crd.GetUID(), crd.GetGeneration(), names),
 		})
 	}
 	return resources, nil
@@ -76,4 +77,39 @@ func isAccepted(conditions []metav1.Condition) bool {
 	return slices.ContainsFunc(conditions, func(c metav1.Condition) bool {
 		return (c.Type == "NamesAccepted" || c.Type == "Established") && c.Status == metav1.ConditionTrue
 	})
+}
+
+func (c *Catalog) setDefinition(crd *unstructured.Unstructured) error {
+	resources, err := customResources(crd)
+	c.setCustom(crd.GetName(), resources, definitionAbsence(crd, resources))
+	c.setVersion(Definitions, crd.GetName(), crd.GetResourceVersion())
+	return err
+}
+
+func (c *Catalog) deleteDefinition(name cache.ObjectName) {
+	c.setCustom(name.Name, nil, nil)
+	c.setVersion(Definitions, name.Name, "")
+}
+
+// setCustom sets a definition's resources and its absence under one lock. Otherwise a reader could
+// find neither, and conclude that the definition has no objects.
+func (c *Catalog) setCustom(name string, resources []*Resource, absence *Absence) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.putAbsence(registration{Definitions, name}, absence)
+	c.readsDefinitions = true
+	if slices.EqualFunc(c.custom[name], resources, func(a, b *Resource) bool { return a.fingerprint == b.fingerprint }) {
+		return
+	}
+	for _, old := range c.custom[name] {
+		// Discovery may have recorded the same resource as aggregated. Drop that record too, or it
+		// would take the definition's place.
+		if c.lookup(old.GroupVersionResource) == old {
+			delete(c.discovered, old.GroupVersionResource)
+		}
+	}
+	if c.custom[name] = resources; resources == nil {
+		delete(c.custom, name)
+	}
+	c.announce()
 }

@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -17,10 +16,10 @@ import (
 // progress records how much of the cluster's state a catalog has read. Catalog.mu guards it.
 type progress struct {
 	// versions has the resourceVersion of each definition and APIService that has been applied.
-	versions map[absenceKey]string
-	// described is true, by name, for each APIService whose server has answered discovery, so that
-	// the catalog knows its resources.
-	described map[string]bool
+	versions map[registration]string
+	// answeredDiscovery is true, by name, for each APIService whose server has answered discovery,
+	// so that the catalog knows its resources.
+	answeredDiscovery map[string]bool
 }
 
 // setVersion records the resourceVersion at which a definition or an APIService was applied. An
@@ -29,12 +28,12 @@ func (c *Catalog) setVersion(of schema.GroupVersionResource, name, rv string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.progress.versions == nil {
-		c.progress.versions = map[absenceKey]string{}
+		c.progress.versions = map[registration]string{}
 	}
-	if c.progress.versions[absenceKey{of, name}] = rv; rv == "" {
-		delete(c.progress.versions, absenceKey{of, name})
+	if c.progress.versions[registration{of, name}] = rv; rv == "" {
+		delete(c.progress.versions, registration{of, name})
 		if of == APIServices {
-			delete(c.progress.described, name)
+			delete(c.progress.answeredDiscovery, name)
 		}
 	}
 }
@@ -81,43 +80,10 @@ func (c *Catalog) hasApplied(of schema.GroupVersionResource, objects []metav1.Pa
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	for i := range objects {
-		order, err := resourceversion.CompareResourceVersion(c.progress.versions[absenceKey{of, objects[i].Name}], objects[i].ResourceVersion)
+		order, err := resourceversion.CompareResourceVersion(c.progress.versions[registration{of, objects[i].Name}], objects[i].ResourceVersion)
 		if err != nil || order < 0 {
 			return false
 		}
 	}
 	return true
-}
-
-// A Gap is a resource or a whole group in which objects may be stored, although the catalog has no
-// Resource through which to read them.
-type Gap struct {
-	// GroupResource has "*" as its resource if the group's resources are unknown.
-	schema.GroupResource
-	// Kind and ClusterScoped are set only if the gap comes from a definition.
-	Kind          string
-	ClusterScoped bool
-	Reason        string
-}
-
-// Gaps returns the definitions that serve no version, and the groups of the APIServices
-// that have never said what they serve, in no order.
-func (c *Catalog) Gaps() (gaps []Gap) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, absence := range c.absent {
-		if absence.gap != nil {
-			gaps = append(gaps, *absence.gap)
-		}
-	}
-	for name, origin := range c.services {
-		if origin == Aggregated && !c.progress.described[name] {
-			_, group, _ := strings.Cut(name, ".")
-			gaps = append(gaps, Gap{
-				GroupResource: schema.GroupResource{Group: group, Resource: "*"},
-				Reason:        "the APIService " + name + " has not said what it serves",
-			})
-		}
-	}
-	return gaps
 }
