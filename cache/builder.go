@@ -20,11 +20,11 @@ import (
 // filter the For, Owns or Watches before them. The other methods and their options mean the same as
 // in controller-runtime.
 type Builder struct {
-	scope   *Scope
-	stock   *builder.Builder // controller-runtime's builder, which does the rest of the work
-	planned []*plannedWatch
-	forOnly *plannedWatch // the watch that For declared
-	err     error
+	scope    *Scope
+	stock    *builder.Builder // controller-runtime's builder, which does the rest of the work
+	planned  []*plannedWatch
+	forWatch *plannedWatch // the watch that For declared
+	err      error
 }
 
 // A plannedWatch is a watch that has been declared, and that Build will start.
@@ -62,7 +62,7 @@ func (b *Builder) watchOf(object client.Object) *Watch {
 		}
 	}
 	// For with OnlyMetadata is the one case in which controller-runtime makes its own object.
-	return b.forOnly.watch
+	return b.forWatch.watch
 }
 
 // plan records a watch. It returns the object and the options to pass to controller-runtime's
@@ -87,7 +87,7 @@ func (b *Builder) For(object client.Object, options ...builder.ForOption) *Build
 	// Owns needs the owner's real type. So with OnlyMetadata, pass on the caller's own object and
 	// options, and not those that plan returns.
 	planned, rest := plan(b, object, options)
-	if b.forOnly = b.planned[len(b.planned)-1]; len(rest) == len(options) {
+	if b.forWatch = b.planned[len(b.planned)-1]; len(rest) == len(options) {
 		object = planned
 	}
 	b.stock.For(object, options...)

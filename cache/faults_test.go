@@ -47,7 +47,7 @@ func TestMoveIsNoDeletionWhenTheServerMayNotBeAsked(t *testing.T) {
 		return 0
 	}))
 	_, events := o.watch(o.scope("s"), &corev1.Secret{}, redOrRound)
-	release := o.tap.hold("labelSelector=round")
+	release := o.proxy.stall("labelSelector=round")
 	o.put("mover", "red=1")
 	o.put("mover", "round=1")
 	<-asked
@@ -69,13 +69,13 @@ func TestNarrowWatchLeavesAWideOneThatKeepsFailing(t *testing.T) {
 	o.watch(o.scope("wide"), &corev1.Secret{}, cache.Filter{})
 	_, events := o.watch(o.scope("narrow"), &corev1.Secret{}, red)
 	broken.Store(true)
-	o.tap.cut()
+	o.proxy.cut()
 	o.put("a", "red=1")
 	events.want("list a red=1")
 }
 
 // moveOntoALaggingInformer returns a scope that has heard of the Secret a, and has then moved
-// onto a held informer that has not.
+// onto a stalled informer that has not.
 func moveOntoALaggingInformer(t *testing.T) (o *operator, scope *cache.Scope, events *recorder, release func()) {
 	t.Helper()
 	const wide = "labelSelector=red&"
@@ -83,7 +83,7 @@ func moveOntoALaggingInformer(t *testing.T) (o *operator, scope *cache.Scope, ev
 	o = startOperator(t, g.setup)
 	scope = o.scope("narrow")
 	_, events = o.watch(scope, &corev1.Secret{}, cache.Where(matching("red=1")))
-	release = o.tap.hold(wide)
+	release = o.proxy.stall(wide)
 	_, err := o.scope("wide").Watch(&corev1.Secret{}, red)
 	must(t, err)
 	<-g.reached
@@ -106,7 +106,7 @@ func TestLaggingInformersRelistLosesNoDeletionAfterAMove(t *testing.T) {
 	t.Parallel()
 	o, _, events, release := moveOntoALaggingInformer(t)
 	o.remove("a")
-	o.tap.cut()
+	o.proxy.cut()
 	release()
 	events.want("delete a")
 }
@@ -137,13 +137,13 @@ func TestCatchUpFollowsAWatchThatMoves(t *testing.T) {
 	wide, _ := o.watch(o.scope("wide"), &corev1.Secret{}, red)
 	moving, events := o.watch(o.scope("moving"), &corev1.Secret{}, cache.Where(matching("red=1")))
 	o.watch(o.scope("staying"), &corev1.Secret{}, cache.Where(matching("red=2")))
-	releaseNarrow := o.tap.hold(narrow)
+	releaseNarrow := o.proxy.stall(narrow)
 	wide.Stop()
 	<-g.reached
 	o.put("a", "red=1")
 	events.want("add a red=1")
 
-	releaseWide := o.tap.hold("labelSelector=red&")
+	releaseWide := o.proxy.stall("labelSelector=red&")
 	o.put("b", "red=1")
 	armed.Store(true)
 	done := make(chan error, 1)
@@ -152,7 +152,7 @@ func TestCatchUpFollowsAWatchThatMoves(t *testing.T) {
 	<-catchingUp
 	close(g.opened)
 	o.wantInformers("typed Secret [namespace NS; labels red] for staying", "typed Secret [namespace NS; labels red=1] for moving", "typed Secret [namespace NS; labels red=2] for staying")
-	reads, _ := o.tap.counts()
+	reads, _ := o.proxy.counts()
 	close(proceed)
 	releaseWide()
 
@@ -163,7 +163,7 @@ func TestCatchUpFollowsAWatchThatMoves(t *testing.T) {
 			t.Fatalf("CatchUp returned %v before the handler had heard of b", err)
 		default:
 		}
-		now, _ := o.tap.counts()
+		now, _ := o.proxy.counts()
 		return same("compared", []bool{now > reads}, []bool{true})
 	})
 	releaseNarrow()
@@ -172,7 +172,7 @@ func TestCatchUpFollowsAWatchThatMoves(t *testing.T) {
 	must(t, errors.Join(err, same("objects", []int{len(held)}, []int{2})))
 }
 
-func TestOwnershipHearsOfWhatATransformRefuses(t *testing.T) {
+func TestOwnershipFormGetsObjectsWhoseTransformFails(t *testing.T) {
 	t.Parallel()
 	o := startOperator(t, withOptions(func(options *crcache.Options) {
 		options.DefaultTransform = func(item any) (any, error) {

@@ -38,10 +38,10 @@ func TestMoveBetweenAlternativesIsAnUpdateWhicheverIsSlower(t *testing.T) {
 		_, events := o.watch(scope, &corev1.Secret{}, redOrRound)
 		events.want("list mover red=1")
 
-		release := o.tap.hold("labelSelector=" + slower)
+		release := o.proxy.stall("labelSelector=" + slower)
 		o.put("mover", "round=1")
 		if slower == "round" {
-			// By the end of this, the departure that came before it has been looked into.
+			// Once the marker is reported deleted, the cache has also asked the server why mover left red.
 			o.put("marker", "red=1")
 			o.remove("marker")
 			events.want("add marker red=1", "delete marker")
@@ -62,7 +62,7 @@ func TestMoveThereAndBackIsNoDeletion(t *testing.T) {
 	_, events := o.watch(o.scope("s"), &corev1.Secret{}, redOrRound)
 	events.want("list mover red=1")
 
-	release := o.tap.hold("labelSelector=round")
+	release := o.proxy.stall("labelSelector=round")
 	o.put("mover", "round=1")
 	o.put("mover", "red=2")
 	events.want("update mover red=2")
@@ -76,7 +76,7 @@ func TestSlowInformerDoesNotBringBackADeletedObject(t *testing.T) {
 	o := startOperator(t)
 	_, events := o.watch(o.scope("s"), &corev1.Secret{}, redOrRound)
 
-	release := o.tap.hold("labelSelector=round")
+	release := o.proxy.stall("labelSelector=round")
 	o.put("brief", "round=1")
 	o.put("brief", "red=1")
 	o.remove("brief")
@@ -118,7 +118,7 @@ func TestNewFilterOnALaggingInformerDropsWhatItDoesNotSelect(t *testing.T) {
 	o.put("a", "round=1")
 	o.watch(o.scope("other"), &corev1.Secret{}, round)
 	w, events := o.watch(o.scope("s"), &corev1.Secret{}, red)
-	release := o.tap.hold("labelSelector=round")
+	release := o.proxy.stall("labelSelector=round")
 	o.put("a", "")
 	o.put("a", "red=1")
 	events.want("add a red=1")

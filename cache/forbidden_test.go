@@ -31,7 +31,7 @@ func TestForbiddenNamesTheGrantAndHeals(t *testing.T) {
 	// What is no longer kept current is no longer served.
 	revoke()
 	eventually(t, func() error {
-		o.tap.cut()
+		o.proxy.cut()
 		return same("forbidden", []bool{apierrors.IsForbidden(get())}, []bool{true})
 	})
 }
@@ -59,7 +59,7 @@ func TestNarrowWatchStaysUntilTheWiderOneIsAllowed(t *testing.T) {
 
 	revoke()
 	eventually(t, func() error {
-		o.tap.cut()
+		o.proxy.cut()
 		return same("informers", []int{len(cache.Informers(o.GetCache()))}, []int{2})
 	})
 	o.wantInformers(apart...)

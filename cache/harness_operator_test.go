@@ -26,7 +26,7 @@ import (
 type operator struct {
 	manager.Manager
 	t         failer
-	tap       *tap
+	proxy     *managerProxy
 	namespace string
 }
 
@@ -45,9 +45,9 @@ func unprivileged(namespace string, config *rest.Config, _ *manager.Options) {
 
 func newOperator(t failer, setups ...setup) *operator {
 	t.Helper()
-	o := &operator{t: t, tap: newTap(), namespace: newNamespace(t, nil)}
+	o := &operator{t: t, proxy: newManagerProxy(), namespace: newNamespace(t, nil)}
 	restConfig := cluster.Admin()
-	restConfig.Wrap(o.tap.Wrap)
+	restConfig.Wrap(o.proxy.Wrap)
 	options := manager.Options{
 		Scheme:     scheme,
 		NewCache:   cache.New,
@@ -130,15 +130,15 @@ func (o *operator) wantInformers(want ...string) {
 
 func (o *operator) wantOpenWatches(part string, want int) {
 	o.t.Helper()
-	eventually(o.t, func() error { return same("open watches", []int{o.tap.open(part)}, []int{want}) })
+	eventually(o.t, func() error { return same("open watches", []int{o.proxy.open(part)}, []int{want}) })
 }
 
 // fromMemory fails if f reads from the server.
 func (o *operator) fromMemory(f func()) {
 	o.t.Helper()
-	before, _ := o.tap.counts()
+	before, _ := o.proxy.counts()
 	f()
-	if after, _ := o.tap.counts(); after != before {
+	if after, _ := o.proxy.counts(); after != before {
 		o.t.Fatalf("%d reads went to the server", after-before)
 	}
 }

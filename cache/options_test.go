@@ -171,7 +171,7 @@ func TestHooksAndSwitchesAreHonoured(t *testing.T) {
 	events.awaitSync()
 	o.remove("a")
 	events.want("list a red=1", "delete a")
-	if made.Load() != 1 || o.tap.open("/secrets") != 1 || o.tap.open("allowWatchBookmarks") != 0 {
-		t.Errorf("%d informers were made, and %d watches ask for bookmarks", made.Load(), o.tap.open("allowWatchBookmarks"))
+	if made.Load() != 1 || o.proxy.open("/secrets") != 1 || o.proxy.open("allowWatchBookmarks") != 0 {
+		t.Errorf("%d informers were made, and %d watches ask for bookmarks", made.Load(), o.proxy.open("allowWatchBookmarks"))
 	}
 }

@@ -82,7 +82,7 @@ func (w *world) step() {
 	namespace := w.namespaces[rapid.IntRange(0, 1).Draw(t, "namespace")]
 	object := secret(namespace, rapid.SampledFrom([]string{"x", "y"}).Draw(t, "name"),
 		rapid.SampledFrom([]string{"", "a=1", "a=2", "b=1", "b=2", "a=1,b=1"}).Draw(t, "labels"))
-	switch rapid.SampledFrom([]string{"put", "put", "put", "put", "delete", "filter", "rewatch", "namespace", "hold", "read"}).Draw(t, "action") {
+	switch rapid.SampledFrom([]string{"put", "put", "put", "put", "delete", "filter", "rewatch", "namespace", "stall", "read"}).Draw(t, "action") {
 	case "put":
 		must(t, put(t.Context(), c, object))
 		w.history = append(w.history, object)
@@ -101,8 +101,8 @@ func (w *world) step() {
 			s.namespaces.Insert(namespace)
 			must(t, s.scope.AddNamespaces(namespace))
 		}
-	case "hold":
-		w.releases = append(w.releases, w.tap.hold(rapid.SampledFrom([]string{namespace, "labelSelector=a", "labelSelector=b"}).Draw(t, "held")))
+	case "stall":
+		w.releases = append(w.releases, w.proxy.stall(rapid.SampledFrom([]string{namespace, "labelSelector=a", "labelSelector=b"}).Draw(t, "stalled")))
 	case "read":
 		w.checkReads()
 	}
@@ -135,7 +135,7 @@ func (w *world) live(s *subject, server []corev1.Secret, alternatives ...string)
 	return selected
 }
 
-// checkReads lets the held watches go, and reads before they can have caught up.
+// checkReads releases the stalled watches, and reads before they can have caught up.
 func (w *world) checkReads() (server []corev1.Secret) {
 	for _, namespace := range w.namespaces {
 		list := &corev1.SecretList{}

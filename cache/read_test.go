@@ -74,7 +74,7 @@ func TestReadFindsWhatAnyOfTheScopesHandlersHasHeardOf(t *testing.T) {
 	scope := o.scope("s")
 	o.watch(scope, &corev1.Secret{}, cache.Filter{})
 	_, events := o.watch(scope, &corev1.Secret{}, cache.Where(client.MatchingFields{"type": "Opaque"}))
-	defer o.tap.hold("Bookmarks=true&resourceVersionMatch")() // the watch with no selector
+	defer o.proxy.stall("Bookmarks=true&resourceVersionMatch")() // the watch with no selector
 	o.put("a", "")
 	events.want("add a")
 	o.fromMemory(func() { must(t, scope.GetClient().Get(o.ctx(), o.key("a"), &corev1.Secret{})) })
@@ -179,7 +179,7 @@ func TestReaderMayChangeWhatItIsGiven(t *testing.T) {
 	c := o.GetClient()
 	written := secret(o.namespace, "a", "red=1")
 	must(t, c.List(o.ctx(), &corev1.SecretList{}))
-	defer o.tap.hold("/secrets")()
+	defer o.proxy.stall("/secrets")()
 	must(t, c.Create(o.ctx(), written))
 	written.Labels["red"] = "changed"
 

@@ -38,7 +38,7 @@ func TestCoveredWatchOpensNothing(t *testing.T) {
 		t.Errorf("read %+v", got)
 	}
 	o.wantInformers("typed Secret [namespace NS; labels red] for metadata,narrow,wide")
-	if _, opened := o.tap.counts(); opened != 1 {
+	if _, opened := o.proxy.counts(); opened != 1 {
 		t.Errorf("%d watches were opened", opened)
 	}
 
@@ -62,7 +62,7 @@ func TestWatchesDeclaredBeforeTheStartOpenOnlyTheWidest(t *testing.T) {
 	}
 	o.start().wantOpenWatches("/secrets", 1)
 	o.wantInformers("typed Secret [namespace NS; labels red] for s")
-	if _, opened := o.tap.counts(); opened != 1 {
+	if _, opened := o.proxy.counts(); opened != 1 {
 		t.Errorf("%d watches were opened", opened)
 	}
 }
@@ -92,7 +92,7 @@ func TestMoveFromALaggingInformerLosesAndRepeatsNothing(t *testing.T) {
 	events.want("list counter red=0")
 	c := &counter{o: o}
 
-	release := o.tap.hold("labelSelector=red")
+	release := o.proxy.stall("labelSelector=red")
 	due := c.count(3)
 	o.watch(o.scope("wide"), &corev1.Secret{}, cache.Filter{})
 	due = append(due, c.count(3)...)
@@ -113,7 +113,7 @@ func TestNarrowWatchGetsItsOwnInformerBackWhenTheWideOneGoes(t *testing.T) {
 	c := &counter{o: o}
 
 	// The narrow informer's list is taken now, and arrives after the wide one has gone further.
-	release := o.tap.hold("labelSelector=red")
+	release := o.proxy.stall("labelSelector=red")
 	wide.Stop()
 	o.wantOpenWatches("labelSelector=red", 1)
 	events.want(c.count(3)...)
@@ -140,10 +140,10 @@ func TestRelistReportsWhatWasMissed(t *testing.T) {
 	o.put("reborn", "red=1")
 	events.want("add same red=1", "add reborn red=1")
 
-	release := o.tap.hold("/secrets")
+	release := o.proxy.stall("/secrets")
 	o.remove("reborn")
 	o.put("reborn", "red=2")
-	o.tap.cut()
+	o.proxy.cut()
 	release()
 	events.want("delete reborn", "add reborn red=2")
 }

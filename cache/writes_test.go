@@ -50,7 +50,7 @@ func TestEveryKindOfWriteIsReadAtOnce(t *testing.T) {
 	scope := o.scope("s")
 	_, events := o.watch(scope, &corev1.Secret{}, redOrRound)
 	must(t, o.GetCache().List(ctx, &metav1.PartialObjectMetadataList{TypeMeta: secretMetadata().TypeMeta}))
-	release := o.tap.hold("/secrets")
+	release := o.proxy.stall("/secrets")
 
 	s, metadata := secret(o.namespace, "a", "red=1"), secretMetadata()
 	metadata.Namespace, metadata.Name = o.namespace, "a"
@@ -91,7 +91,7 @@ func TestSubresourceWritesAreReadAtOnce(t *testing.T) {
 	o := startOperator(t, confined)
 	c, ctx := o.GetClient(), o.ctx()
 	must(t, c.List(ctx, &appsv1.ReplicaSetList{}))
-	defer o.tap.hold("/replicasets")()
+	defer o.proxy.stall("/replicasets")()
 
 	app := map[string]string{"app": "a"}
 	set := &appsv1.ReplicaSet{
@@ -125,7 +125,7 @@ func TestWriteThatNoInformerHoldsCostsNothing(t *testing.T) {
 	c := scope.GetClient()
 	o.put("a", "red=1")
 	o.watch(scope, &corev1.Secret{}, red)
-	defer o.tap.hold("/secrets")()
+	defer o.proxy.stall("/secrets")()
 
 	must(t, c.Create(o.ctx(), secret(o.namespace, "outside", "")))
 	must(t, c.Apply(o.ctx(), corev1apply.Secret("applied", o.namespace), client.FieldOwner("test")))
@@ -141,7 +141,7 @@ func TestWriteThatNoInformerHoldsCostsNothing(t *testing.T) {
 	o.wantInformers("typed Secret [namespace NS; labels red] for s")
 }
 
-func TestFastNamespaceDoesNotVouchForASlowOne(t *testing.T) {
+func TestWriteInASlowNamespaceIsReadAfterAFastOneHasPassedIt(t *testing.T) {
 	t.Parallel()
 	o := startOperator(t)
 	slow := newNamespace(t, nil)
@@ -149,7 +149,7 @@ func TestFastNamespaceDoesNotVouchForASlowOne(t *testing.T) {
 	c := scope.GetClient()
 	must(t, scope.GetFieldIndexer().IndexField(o.ctx(), &corev1.Secret{}, "size", byLabel("size")))
 	_, events := o.watch(scope, &corev1.Secret{}, cache.Filter{})
-	defer o.tap.hold(slow)()
+	defer o.proxy.stall(slow)()
 
 	must(t, c.Create(o.ctx(), secret(slow, "slow", "size=big")))
 	must(t, c.Create(o.ctx(), secret(o.namespace, "fast", "size=big")))
@@ -158,7 +158,7 @@ func TestFastNamespaceDoesNotVouchForASlowOne(t *testing.T) {
 	must(t, c.Update(o.ctx(), secret(slow, "slow", "size=small")))
 	o.wantList(c, "fast", client.MatchingFields{"size": "big"})
 
-	// So for a watch that begins after the write, on the informer that has not seen it.
+	// A watch that begins after the write sees it too, though it shares the stalled informer.
 	late := o.scopeWith(cache.ScopeOptions{Name: "late", Namespaces: []string{slow}})
 	o.watch(late, &corev1.Secret{}, cache.Filter{})
 	o.wantList(late.GetClient(), "slow")
@@ -195,14 +195,14 @@ func TestWriteWithNoAnswerIsLookedUp(t *testing.T) {
 	})
 	c := o.GetClient()
 	o.wantList(c, "")
-	defer o.tap.hold("/secrets")()
+	defer o.proxy.stall("/secrets")()
 	if err := c.Create(o.ctx(), secret(o.namespace, "a", "")); !errors.Is(err, errLost) {
 		t.Fatalf("got %v", err)
 	}
 	o.wantList(c, "a")
 }
 
-func TestReadYourWritesHasNoSizeAtWhichItLapses(t *testing.T) {
+func TestReadYourWritesHoldsForAnyNumberOfWrites(t *testing.T) {
 	t.Parallel()
 	const many = 750 // more than a small informer, and than client-go's mutation cache, holds
 	var probes, scans atomic.Int32
@@ -235,7 +235,7 @@ func TestReadYourWritesHasNoSizeAtWhichItLapses(t *testing.T) {
 		must(t, same("objects", []int{len(list.Items)}, []int{want}))
 	}
 
-	release := o.tap.hold("/secrets")
+	release := o.proxy.stall("/secrets")
 	each(many, func(s *corev1.Secret) error { return c.Create(ctx, s) })
 	o.fromMemory(func() { wantCount(many) })
 	release()
@@ -251,12 +251,12 @@ func TestReadYourWritesHasNoSizeAtWhichItLapses(t *testing.T) {
 	}
 }
 
-func TestComparedInformerHidesWhatCameAndWent(t *testing.T) {
+func TestObjectCreatedAndDeletedDuringAStallIsNotRead(t *testing.T) {
 	t.Parallel()
 	o := startOperator(t, confined)
 	c := o.GetClient()
 	o.wantList(c, "")
-	defer o.tap.hold("/secrets")()
+	defer o.proxy.stall("/secrets")()
 	must(t, c.Create(o.ctx(), secret(o.namespace, "a", "")))
 	must(t, c.DeleteAllOf(o.ctx(), &corev1.Secret{}, client.InNamespace(o.namespace)))
 	wantNotFound(t, c.Get(o.ctx(), o.key("a"), &corev1.Secret{}))

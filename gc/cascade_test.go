@@ -76,7 +76,7 @@ var cascades = []script{
 }
 
 func TestCascadesFollowKubernetesRules(t *testing.T) {
-	c := startCollector(t, cluster.Admin(), worldly)
+	c := startCollector(t, cluster.Admin(), worldResources)
 	play(t, cascades, c.settleOn)
 }
 
@@ -128,7 +128,7 @@ func TestForegroundDeletionAboveAnotherIsTakenForACycle(t *testing.T) {
 	w := newWorld(t, "a", "b a!", "c b!", "d c! +hold")
 	w.delete("c", foreground)
 	w.delete("a", foreground)
-	startCollector(t, cluster.Admin(), worldly).settle()
+	startCollector(t, cluster.Admin(), worldResources).settle()
 	w.expect("b a +foreground ...", "c b! +foreground ...", "d c! +hold ...")
 }
 
@@ -138,7 +138,7 @@ func TestCycleThatIsAllInForegroundDeletionEnds(t *testing.T) {
 	for _, name := range []string{"a", "b", "c", "d", "e"} {
 		w.delete(name, foreground)
 	}
-	c := startCollector(t, cluster.Admin(), worldly)
+	c := startCollector(t, cluster.Admin(), worldResources)
 	c.settle()
 	if state := w.state(); len(state) < 2 || state[len(state)-1] != "f e! +hold ..." {
 		t.Fatalf("left %q, want e to wait for f", state)
@@ -152,13 +152,13 @@ func TestOrphanedDependentOutlivesItsOtherOwners(t *testing.T) {
 	w := newWorld(t, "a", "b", "c a b")
 	w.delete("a", background)
 	w.delete("b", orphan)
-	startCollector(t, cluster.Admin(), worldly).settle()
+	startCollector(t, cluster.Admin(), worldResources).settle()
 	w.expect("c")
 }
 
 func TestOwnerInAnotherNamespaceGetsKubernetesEvent(t *testing.T) {
 	w := newWorld(t, "a", "far a")
-	startCollector(t, cluster.Admin(), worldly).settle()
+	startCollector(t, cluster.Admin(), worldResources).settle()
 	w.awaitEvent("far", "OwnerRefInvalidNamespace")
 }
 

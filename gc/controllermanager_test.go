@@ -18,8 +18,8 @@ import (
 
 var graphs = flag.Int("graphs", 60, "how many random graphs, and as many trees, to compare")
 
-// afterthought is how long kube-controller-manager gets to do more than it should.
-const afterthought = 2 * time.Second
+// recheckAfter is how long to wait for kube-controller-manager to make a write that it should not.
+const recheckAfter = 2 * time.Second
 
 // Each script is played under our collector, which supplies the states of the random
 // trees, and then under Kubernetes', which has to reach the same after every step.
@@ -27,7 +27,7 @@ func TestKubeControllerManagerEndsInTheSameStates(t *testing.T) {
 	random := newRandom(t)
 	scripts := slices.Concat(cascades, randomGraphs(random, *graphs))
 
-	ours := startCollector(t, cluster.Admin(), worldly)
+	ours := startCollector(t, cluster.Admin(), worldResources)
 	for range *graphs {
 		scripts = append(scripts, recordRandomTree(random, ours))
 	}
@@ -47,7 +47,7 @@ func TestKubeControllerManagerEndsInTheSameStates(t *testing.T) {
 		for _, e := range s {
 			e.await(e.want...)
 		}
-		time.Sleep(afterthought)
+		time.Sleep(recheckAfter)
 		s.expect()
 		states += len(s)
 	})

@@ -14,8 +14,8 @@ import (
 	engine "github.com/kubefan/kubefan/internal/operator/collector"
 )
 
-// rehearse returns what a dry run would do to the world's objects.
-func (w *world) rehearse(config *rest.Config, options engine.Options) (actions lines) {
+// dryRun returns what a dry run would do to the world's objects.
+func (w *world) dryRun(config *rest.Config, options engine.Options) (actions lines) {
 	w.t.Helper()
 	options.Config = config
 	c, err := engine.New(options)
@@ -35,19 +35,19 @@ func (w *world) rehearse(config *rest.Config, options engine.Options) (actions l
 func TestDryRunReadsAForegroundOwnerOnceAndAllowsForWhatItCannotSee(t *testing.T) {
 	w := newWorld(t, "widget", "a widget!", "b widget!")
 	w.delete("widget", foreground)
-	l := newLink()
-	l.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+	p := newProxy()
+	p.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		if !strings.HasSuffix(r.URL.Path, "/secrets") {
 			return false
 		}
 		w.WriteHeader(http.StatusForbidden)
 		return true
 	})
-	got := w.rehearse(l.config(), engine.Options{Resources: worldly.Resources})
+	got := w.dryRun(p.config(), engine.Options{Resources: worldResources.Resources})
 	if want := (lines{"delete a Foreground", "delete b Foreground"}); !slices.Equal(got, want) {
 		t.Errorf("would %q, want %q", got, want)
 	}
-	if n := l.count("GET", "/namespaces/default/widgets"); n != 1 {
+	if n := p.count("GET", "/namespaces/default/widgets"); n != 1 {
 		t.Errorf("read the owner %d times", n)
 	}
 }
@@ -61,11 +61,11 @@ func TestDryRunRemovesANamespaceOnlyIfTheCollectorWould(t *testing.T) {
 	must(t, err)
 	w.patch("a", map[string]any{"ownerReferences": []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}}})
 
-	got := w.rehearse(cluster.Admin(), engine.Options{Resources: []string{"namespaces", "configmaps", "gadgets"}})
+	got := w.dryRun(cluster.Admin(), engine.Options{Resources: []string{"namespaces", "configmaps", "gadgets"}})
 	if want := (lines{"delete space Background"}); !slices.Equal(got, want) {
 		t.Errorf("would %q, want %q", got, want)
 	}
-	got = w.rehearse(cluster.Admin(), engine.Options{DeleteNamespaces: true})
+	got = w.dryRun(cluster.Admin(), engine.Options{DeleteNamespaces: true})
 	if want := (lines{"delete space Background", "release space", "delete a Background"}); !slices.Equal(got, want) {
 		t.Errorf("with namespaces, would %q, want %q", got, want)
 	}

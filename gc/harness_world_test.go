@@ -278,9 +278,9 @@ type collector struct {
 	t *testing.T
 }
 
-// worldly limits a collector to the resources that worlds use, so that it starts few
+// worldResources limits a collector to the resources that worlds use, so that it starts few
 // informers.
-var worldly = gc.Options{Resources: []string{"configmaps", "secrets", "*.test.kubefan.io", "*.novel.kubefan.io"}}
+var worldResources = gc.Options{Resources: []string{"configmaps", "secrets", "*.test.kubefan.io", "*.novel.kubefan.io"}}
 
 func startCollector(t *testing.T, config *rest.Config, options gc.Options) collector {
 	t.Helper()

@@ -26,7 +26,7 @@ func startManager(t *testing.T, config *rest.Config, options manager.Options, ca
 		_, err := mgr.GetCache().GetInformer(t.Context(), object)
 		must(t, err)
 	}
-	c, err := gc.AddToManager(mgr, worldly)
+	c, err := gc.AddToManager(mgr, worldResources)
 	must(t, err)
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -40,12 +40,12 @@ func startManager(t *testing.T, config *rest.Config, options manager.Options, ca
 }
 
 func TestManagersInformerIsSharedAndItsObjectsStayAsTheyAre(t *testing.T) {
-	l := newLink()
+	p := newProxy()
 	forgetful := func(object any) (any, error) {
 		object.(client.Object).SetFinalizers(nil)
 		return object, nil
 	}
-	mgr, c := startManager(t, l.config(), manager.Options{NewCache: cache.New, Cache: crcache.Options{
+	mgr, c := startManager(t, p.config(), manager.Options{NewCache: cache.New, Cache: crcache.Options{
 		DefaultUnsafeDisableDeepCopy: new(true),
 		ByObject:                     map[client.Object]crcache.ByObject{&corev1.Secret{}: {Transform: forgetful}},
 	}}, &corev1.ConfigMap{}, &corev1.Secret{})
@@ -61,7 +61,7 @@ func TestManagersInformerIsSharedAndItsObjectsStayAsTheyAre(t *testing.T) {
 		t.Errorf("the informer's object has become %q, want %q", got, want)
 	}
 	for _, resource := range []string{"configmaps", "secrets", "widgets"} {
-		if n := l.openWatches(resource); n != 1 {
+		if n := p.openWatches(resource); n != 1 {
 			t.Errorf("%s has %d watches, want 1", resource, n)
 		}
 	}

@@ -124,7 +124,7 @@ func randomGraphs(random *rand.Rand, n int) (scripts []script) {
 }
 
 func TestRandomGraphsEndAsTheModelSays(t *testing.T) {
-	c := startCollector(t, cluster.Admin(), worldly)
+	c := startCollector(t, cluster.Admin(), worldResources)
 	play(t, randomGraphs(newRandom(t), 20), c.settleOn)
 }
 
@@ -144,9 +144,9 @@ func TestCollectorsThatDieInMidCascadeLoseNothing(t *testing.T) {
 
 // collectUntilDeath runs a new collector that is cut off after some writes, and reports whether it came to that.
 func collectUntilDeath(t *testing.T, writes int64) bool {
-	l, dead := newLink(), make(chan struct{})
+	p, dead := newProxy(), make(chan struct{})
 	var made atomic.Int64
-	l.Fail(func(r *http.Request) error {
+	p.Fail(func(r *http.Request) error {
 		if r.Method == http.MethodGet || strings.Contains(r.URL.Path, "/events") {
 			return nil
 		}
@@ -159,7 +159,7 @@ func collectUntilDeath(t *testing.T, writes int64) bool {
 		}
 		return nil
 	})
-	c := startCollector(t, l.config(), worldly)
+	c := startCollector(t, p.config(), worldResources)
 	defer c.Stop()
 	settled := make(chan error, 1)
 	go func() { settled <- c.Settled(t.Context()) }()

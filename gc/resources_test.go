@@ -23,8 +23,8 @@ import (
 )
 
 func TestCollectorFollowsADefinition(t *testing.T) {
-	l := newLink()
-	c := startCollector(t, l.config(), worldly)
+	p := newProxy()
+	c := startCollector(t, p.config(), worldResources)
 	w := newWorld(t, "a", "b", "early novelty9")
 	c.settle()
 	definitions, name := objects.Resource(catalog.Definitions), novelty.resource().GroupResource().String()
@@ -37,12 +37,12 @@ func TestCollectorFollowsADefinition(t *testing.T) {
 	}
 
 	t.Log("An orphan deletion waits for a dependent whose definition the collector has yet to hear of.")
-	resume := l.stall("customresourcedefinitions")
+	resume := p.stall("customresourcedefinitions")
 	must(t, novelty.define(t.Context()))
 	w.create("novelty1 a", "novelty2 b", "novelty3", "c novelty3", "novelty4", "d novelty4")
-	lists := l.count("GET", "/customresourcedefinitions")
+	lists := p.count("GET", "/customresourcedefinitions")
 	w.delete("a", orphan)
-	must(t, poll(t, func() bool { return l.count("GET", "/customresourcedefinitions") > lists }))
+	must(t, poll(t, func() bool { return p.count("GET", "/customresourcedefinitions") > lists }))
 	resume()
 	w.await("b", "novelty1", "novelty2 b", "novelty3", "c novelty3", "novelty4", "d novelty4")
 
@@ -68,7 +68,7 @@ func TestCollectorFollowsADefinition(t *testing.T) {
 	w.expect("novelty1", "novelty2")
 
 	t.Log("A cascade that has begun outlives the definition, and the informer does not.")
-	l.Fail(func(r *http.Request) error {
+	p.Fail(func(r *http.Request) error {
 		if r.Method == http.MethodDelete {
 			return errors.New("not yet")
 		}
@@ -76,18 +76,18 @@ func TestCollectorFollowsADefinition(t *testing.T) {
 	})
 	w.create("e novelty1")
 	w.delete("novelty1", background)
-	must(t, poll(t, func() bool { return l.count("DELETE", w.nameOf("e")) > 0 }))
+	must(t, poll(t, func() bool { return p.count("DELETE", w.nameOf("e")) > 0 }))
 	must(t, definitions.Delete(t.Context(), name, metav1.DeleteOptions{}))
 	must(t, novelty.awaitServed(t.Context(), false))
 	c.expectObstacle(w.nameOf("e"), "cannot delete it", "not yet")
-	l.Fail(nil)
+	p.Fail(nil)
 	c.settle()
 	delete(w.kinds, novelty)
 	w.expect()
-	must(t, poll(t, func() bool { return l.openWatches(novelty.resource().Resource) == 0 }))
-	requests := l.count("novel.kubefan.io")
+	must(t, poll(t, func() bool { return p.openWatches(novelty.resource().Resource) == 0 }))
+	requests := p.count("novel.kubefan.io")
 	c.settle()
-	if more := l.count("novel.kubefan.io") - requests; more > 0 {
+	if more := p.count("novel.kubefan.io") - requests; more > 0 {
 		t.Errorf("made %d more requests for the deleted resource", more)
 	}
 }
@@ -138,12 +138,12 @@ func TestForbiddenResourceHoldsOnlyFinalizersAndSaysWhy(t *testing.T) {
 }
 
 func TestIgnoredResourceIsNeverTouched(t *testing.T) {
-	l := newLink()
+	p := newProxy()
 	w := newWorld(t, "a", "secret1 a", "b a", "secret2 ghost", "c secretghost")
 	w.delete("a", orphan)
-	startCollector(t, l.config(), gc.Options{IgnoreResources: []string{"Secret"}}).settle()
+	startCollector(t, p.config(), gc.Options{IgnoreResources: []string{"Secret"}}).settle()
 	w.expect("secret1 a", "b", "secret2 ghost", "c secretghost")
-	if n := l.count("/secrets"); n > 0 {
+	if n := p.count("/secrets"); n > 0 {
 		t.Errorf("made %d requests for secrets", n)
 	}
 }
@@ -172,18 +172,18 @@ func TestUnavailableAPIHoldsFinalizersUnlessItIsIgnored(t *testing.T) {
 }
 
 func TestResourceWhoseDeletesHangDelaysNoOther(t *testing.T) {
-	l := newLink()
-	mend := l.Hold(proxy.PathHas("DELETE", "/widgets/"))
+	p := newProxy()
+	release := p.Hold(proxy.PathHas("DELETE", "/widgets/"))
 	const workers = 20
 	hanging := newWorld(t)
 	for i := range workers + 1 {
 		hanging.create(fmt.Sprint("widget", i, " ghost"))
 	}
-	c := startCollector(t, l.config(), worldly)
-	must(t, poll(t, func() bool { return l.count("DELETE", "/widgets/") == workers }))
+	c := startCollector(t, p.config(), worldResources)
+	must(t, poll(t, func() bool { return p.count("DELETE", "/widgets/") == workers }))
 
 	newWorld(t, "a ghost").await()
-	mend()
+	release()
 	c.settle()
 	hanging.expect()
 }
@@ -237,12 +237,12 @@ func TestMistakenOptionsAreRefused(t *testing.T) {
 }
 
 func TestStopClosesEveryWatchAndEndsSettled(t *testing.T) {
-	l := newLink()
-	c := startCollector(t, l.config(), worldly)
+	p := newProxy()
+	c := startCollector(t, p.config(), worldResources)
 	c.settle()
 	c.Stop()
 	for _, resource := range []string{"configmaps", "widgets", "customresourcedefinitions"} {
-		must(t, poll(t, func() bool { return l.openWatches(resource) == 0 }))
+		must(t, poll(t, func() bool { return p.openWatches(resource) == 0 }))
 	}
 	if err := c.Settled(t.Context()); err == nil || !strings.Contains(err.Error(), "has stopped") {
 		t.Errorf("Settled returned %v, want that the collector has stopped", err)

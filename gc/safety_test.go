@@ -41,18 +41,18 @@ func TestOnlyA404ThatNamesTheOwnerShowsThatItIsGone(t *testing.T) {
 			}
 		},
 	}
-	l := newLink()
-	c := startCollector(t, l.config(), worldly)
+	p := newProxy()
+	c := startCollector(t, p.config(), worldResources)
 	for name, answer := range answers {
 		t.Run(name, func(t *testing.T) {
 			c := collector{c.Collector, t}
 			w := newWorld(t)
-			l.answer(w.nameOf("widget"), answer(w.nameOf("widget")))
+			p.answer(w.nameOf("widget"), answer(w.nameOf("widget")))
 			w.create("a widget")
 			c.expectObstacle(w.nameOf("a"), "cannot read its owner")
 			w.expect("a widget")
 
-			l.Intercept(nil)
+			p.Intercept(nil)
 			c.settle()
 			w.expect()
 		})
@@ -62,25 +62,25 @@ func TestOnlyA404ThatNamesTheOwnerShowsThatItIsGone(t *testing.T) {
 func TestOwnerThatTheInformerHasYetToShowKeepsItsDependents(t *testing.T) {
 	for name, cached := range map[string]bool{"read live": false, "read from a cache that has its predecessor": true} {
 		t.Run(name, func(t *testing.T) {
-			l := newLink()
-			c := startCollector(t, l.config(), worldly)
+			p := newProxy()
+			c := startCollector(t, p.config(), worldResources)
 			w := newWorld(t, "widget", "old widget")
 			c.settle()
 
-			resume := l.stall("widgets")
+			resume := p.stall("widgets")
 			if cached {
 				predecessor := metav1.PartialObjectMetadata{
 					TypeMeta:   metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: "PartialObjectMetadata"},
 					ObjectMeta: metav1.ObjectMeta{Name: w.nameOf("widget"), UID: w.uids["widget"]},
 				}
-				l.answer(w.nameOf("widget"), func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, predecessor) })
+				p.answer(w.nameOf("widget"), func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, predecessor) })
 			}
 			w.delete("widget", background)
 			w.create("widget", "new widget ghost")
 			w.await("widget", "new widget", "old widget~")
 
 			resume()
-			l.Intercept(nil)
+			p.Intercept(nil)
 			c.settle()
 			w.expect("widget", "new widget")
 		})
@@ -99,19 +99,19 @@ func TestDependentThatChangedUnseenIsNotDeleted(t *testing.T) {
 			func(w *world) { w.patch("a", map[string]any{"labels": map[string]string{"new": "yes"}}) }, lines{"gadget"},
 		},
 	}
-	l := newLink()
-	c := startCollector(t, l.config(), worldly)
+	p := newProxy()
+	c := startCollector(t, p.config(), worldResources)
 	for name, tc := range changes {
 		t.Run(name, func(t *testing.T) {
 			c := collector{c.Collector, t}
 			w := newWorld(t, "widget", "gadget", "a widget")
 			c.settle()
 
-			resume := l.stall("configmaps")
+			resume := p.stall("configmaps")
 			tc.change(w)
 			w.delete("widget", background)
 			// It reads the dependent only after a delete has been refused.
-			must(t, poll(t, func() bool { return l.count("GET", "/"+w.nameOf("a")) > 0 }))
+			must(t, poll(t, func() bool { return p.count("GET", "/"+w.nameOf("a")) > 0 }))
 			resume()
 			c.settle()
 			w.expect(tc.want...)
@@ -131,19 +131,19 @@ func TestFinalizerWaitsForDependentsThatTheInformerHasYetToShow(t *testing.T) {
 		{"foreground, two levels down", foreground, lines{"widget", "secret widget!"}, lines{"a secret! +hold"},
 			lines{"widget +foreground ...", "secret widget! +foreground ...", "a secret! +hold ..."}},
 	}
-	l := newLink()
-	c := startCollector(t, l.config(), worldly)
+	p := newProxy()
+	c := startCollector(t, p.config(), worldResources)
 	for _, tc := range cases {
 		t.Run(tc.name, func(t *testing.T) {
 			c := collector{c.Collector, t}
 			w := newWorld(t, tc.seen...)
 			c.settle()
 
-			resume := l.stall("configmaps")
+			resume := p.stall("configmaps")
 			w.create(tc.late...)
-			lists := l.count("GET /api/v1/configmaps")
+			lists := p.count("GET /api/v1/configmaps")
 			w.delete("widget", tc.policy)
-			must(t, poll(t, func() bool { return l.count("GET /api/v1/configmaps") > lists }))
+			must(t, poll(t, func() bool { return p.count("GET /api/v1/configmaps") > lists }))
 			resume()
 			c.settle()
 			w.expect(tc.want...)
@@ -152,14 +152,14 @@ func TestFinalizerWaitsForDependentsThatTheInformerHasYetToShow(t *testing.T) {
 }
 
 func TestOwnerNameIsNeverTakenForAPath(t *testing.T) {
-	l := newLink()
+	p := newProxy()
 	w := newWorld(t, "a")
 	ref := w.reference("ghost")
 	ref.Name = "../secrets/" + w.nameOf("ghost")
 	w.patch("a", map[string]any{"ownerReferences": []metav1.OwnerReference{ref}})
 
-	startCollector(t, l.config(), worldly).settle()
-	if n := l.count(w.nameOf("ghost")); n > 0 || len(w.state()) != 1 {
+	startCollector(t, p.config(), worldResources).settle()
+	if n := p.count(w.nameOf("ghost")); n > 0 || len(w.state()) != 1 {
 		t.Errorf("made %d requests for the owner and left %q, want none and the dependent", n, w.state())
 	}
 }
@@ -167,16 +167,16 @@ func TestOwnerNameIsNeverTakenForAPath(t *testing.T) {
 func TestOrphanOutlivesAnOwnerThatCouldNotBeReadAtFirst(t *testing.T) {
 	w := newWorld(t, "b", "c secretghost b", "d alien secretghost b")
 	w.delete("b", orphan)
-	l := newLink()
-	l.Fail(func(r *http.Request) error {
+	p := newProxy()
+	p.Fail(func(r *http.Request) error {
 		if path.Base(r.URL.Path) == w.nameOf("secretghost") {
 			return errors.New("not yet")
 		}
 		return nil
 	})
-	c := startCollector(t, l.config(), worldly)
+	c := startCollector(t, p.config(), worldResources)
 	c.expectObstacle(w.nameOf("c")+": cannot read its owner", w.nameOf("d")+": cannot read its owner")
-	l.Fail(nil)
+	p.Fail(nil)
 	c.settle()
 	w.expect("c", "d alien secretghost")
 }
@@ -184,8 +184,8 @@ func TestOrphanOutlivesAnOwnerThatCouldNotBeReadAtFirst(t *testing.T) {
 func TestPatchWithNoEffectIsReportedAndTriedAgain(t *testing.T) {
 	w := newWorld(t, "a", "undone a", "unstored a")
 	w.delete("a", orphan)
-	l := newLink()
-	l.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+	p := newProxy()
+	p.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
 		switch r.Method + " " + path.Base(r.URL.Path) {
 		case "PATCH " + w.nameOf("undone"): // as by a webhook that puts the reference back
 			r.Body, r.ContentLength = io.NopCloser(strings.NewReader("{}")), 2
@@ -194,9 +194,9 @@ func TestPatchWithNoEffectIsReportedAndTriedAgain(t *testing.T) {
 		}
 		return false
 	})
-	c := startCollector(t, l.config(), worldly)
+	c := startCollector(t, p.config(), worldResources)
 	c.expectObstacle(w.nameOf("undone"), w.nameOf("unstored"), "had no effect")
-	l.Intercept(nil)
+	p.Intercept(nil)
 	c.settle()
 	w.expect("undone", "unstored")
 }

@@ -88,7 +88,7 @@ func (i *informer) stop() {
 	i.cancel()
 }
 
-// refusal returns the informer's error if retrying alone will not mend it, with advice on what to
+// refusal returns the informer's error if retrying alone will not fix it, with advice on what to
 // do: the request is forbidden or invalid, or the informer could not be started. The informer keeps
 // retrying a refused request, in case the grant arrives.
 func (i *informer) refusal() error {

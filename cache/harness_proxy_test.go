@@ -12,15 +12,15 @@ import (
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
-// A tap is the proxy between a manager and the server. Its methods leave probes alone, so
+// A managerProxy is between a manager and the server. Its methods leave probes alone, so
 // that a cache can still learn that its informers lag.
-type tap struct {
+type managerProxy struct {
 	proxy.Proxy
 	expireNext atomic.Bool // whether the next watch that resumes is to get 410
 }
 
-func newTap() *tap {
-	p := &tap{}
+func newManagerProxy() *managerProxy {
+	p := &managerProxy{}
 	p.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		resumes := proxy.IsWatch(r) && !r.URL.Query().Has("sendInitialEvents")
 		if !resumes || !p.expireNext.Swap(false) {
@@ -37,21 +37,21 @@ func watchesWith(part string) proxy.Match {
 	return func(r *http.Request) bool { return !proxy.IsProbe(r) && strings.Contains(proxy.UnescapedURI(r), part) }
 }
 
-// hold stalls the watches, present and future, that have part in their URL.
-func (p *tap) hold(part string) (release func()) { return p.Stall(watchesWith(part)) }
+// stall keeps back the events of the watches, present and future, that have part in their URL.
+func (p *managerProxy) stall(part string) (release func()) { return p.Stall(watchesWith(part)) }
 
 // cut ends the open watches, losing what they have not delivered, and answers the first
 // that resumes with 410.
-func (p *tap) cut() {
+func (p *managerProxy) cut() {
 	p.expireNext.Store(true)
 	p.Cut(watchesWith(""))
 }
 
 // open counts the open watches that have part in their URL.
-func (p *tap) open(part string) int { return p.Open(watchesWith(part)) }
+func (p *managerProxy) open(part string) int { return p.Open(watchesWith(part)) }
 
 // counts returns how many gets and lists there have been, and how many watches.
-func (p *tap) counts() (reads, watchesOpened int) {
+func (p *managerProxy) counts() (reads, watchesOpened int) {
 	isRead := func(r *http.Request) bool {
 		return r.Method == http.MethodGet && !proxy.IsWatch(r) && strings.Count(r.URL.Path, "/") > 2 // deeper than discovery
 	}

@@ -9,15 +9,15 @@ import (
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
-// A link is the proxy between a collector and the cluster.
-type link struct{ proxy.Proxy }
+// A collectorProxy is between a collector and the cluster.
+type collectorProxy struct{ proxy.Proxy }
 
-func newLink() *link { return &link{} }
+func newProxy() *collectorProxy { return &collectorProxy{} }
 
 // config returns the administrator's configuration, with the proxy in it.
-func (l *link) config() *rest.Config {
+func (p *collectorProxy) config() *rest.Config {
 	config := cluster.Admin()
-	config.Wrap(l.Wrap)
+	config.Wrap(p.Wrap)
 	return config
 }
 
@@ -27,16 +27,16 @@ func pathEndsIn(name string) proxy.Match {
 }
 
 // stall keeps back the events of a resource's watches, until resume is called.
-func (l *link) stall(resource string) (resume func()) { return l.Stall(pathEndsIn(resource)) }
+func (p *collectorProxy) stall(resource string) (resume func()) { return p.Stall(pathEndsIn(resource)) }
 
-func (l *link) openWatches(resource string) int { return l.Open(pathEndsIn(resource)) }
+func (p *collectorProxy) openWatches(resource string) int { return p.Open(pathEndsIn(resource)) }
 
 // count returns how many requests so far have had all of these parts in their method and path.
-func (l *link) count(parts ...string) int { return l.Count(proxy.PathHas(parts...)) }
+func (p *collectorProxy) count(parts ...string) int { return p.Count(proxy.PathHas(parts...)) }
 
 // answer has handler answer the gets of one object.
-func (l *link) answer(name string, handler http.HandlerFunc) {
-	l.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+func (p *collectorProxy) answer(name string, handler http.HandlerFunc) {
+	p.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		if r.Method != http.MethodGet || !pathEndsIn(name)(r) {
 			return false
 		}
