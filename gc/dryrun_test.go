@@ -22,7 +22,7 @@ func (w *world) dryRun(config *rest.Config, options engine.Options) (actions lin
 	must(w.t, err)
 	survey, err := c.Survey(w.t.Context())
 	must(w.t, err)
-	steps, err := survey.Rehearse(w.t.Context())
+	steps, err := survey.DryRun(w.t.Context())
 	must(w.t, err)
 	for _, s := range steps {
 		if name, ours := strings.CutPrefix(s.Object.Name, w.nameOf("")); ours && s.Action != nil {

@@ -16,7 +16,7 @@ func DryRun(ctx context.Context, options collector.Options, out io.Writer, conso
 	if err != nil {
 		return err
 	}
-	steps, err := survey.Rehearse(ctx)
+	steps, err := survey.DryRun(ctx)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func takeSurvey(ctx context.Context, options collector.Options, console *cli.Con
 	for _, name := range survey.Unmatched {
 		console.Printf("warning: the server has no resource type %q; see 'kubectl api-resources'", name)
 	}
-	for _, blind := range survey.BlindSpots {
+	for _, blind := range survey.Unreadable {
 		console.Printf("%v", blind)
 	}
 	return survey, nil
@@ -30,7 +30,7 @@ func takeSurvey(ctx context.Context, options collector.Options, console *cli.Con
 
 // errIfIncomplete makes the command fail if takeSurvey reported a resource that it could not read.
 func errIfIncomplete(survey *collector.Survey) error {
-	if len(survey.BlindSpots) > 0 {
+	if len(survey.Unreadable) > 0 {
 		return cli.ErrReported
 	}
 	return nil

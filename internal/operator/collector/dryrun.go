@@ -22,10 +22,10 @@ type Step struct {
 	Err    error
 }
 
-// Rehearse is a dry run. It returns the writes that a collector would make, to the end of every
+// DryRun is a dry run. It returns the writes that a collector would make, to the end of every
 // cascade, followed by the objects that it could not deal with. It reads owners from the cluster as
 // a collector does, but applies the writes only to s.Graph, which it therefore changes.
-func (s *Survey) Rehearse(ctx context.Context) ([]Step, error) {
+func (s *Survey) DryRun(ctx context.Context) ([]Step, error) {
 	d := dryRun{Survey: s, written: map[types.UID]*ownership.Object{}, kept: map[ownership.Key]error{}, finalized: sets.New[types.UID]()}
 	for due := s.Graph.Objects(); len(due) > 0; {
 		next := sets.New[ownership.Key]()
@@ -86,7 +86,7 @@ func (d *dryRun) decide(ctx context.Context, o *ownership.Object) (action *owner
 		err = cmp.Or[error](d.collector.owners.resolve(ctx, o, states), errOwnerNotSeenYet)
 		d.applyEarlierSteps(o, states)
 	}
-	mayHaveUnseenDependents := len(mayHoldDependentsOf(d.BlindSpots, o)) > 0
+	mayHaveUnseenDependents := len(mayHoldDependentsOf(d.Unreadable, o)) > 0
 	action, finalizer := cmp.Or(d.Graph.DecideAsDependent(o, states, mayHaveUnseenDependents), d.Graph.DecideAsOwner(o)), o.Finalizer()
 	finalizes := action == nil && d.collector.shouldEmpty(o) && !d.finalized.Has(o.UID)
 	if finalizes {
@@ -94,7 +94,7 @@ func (d *dryRun) decide(ctx context.Context, o *ownership.Object) (action *owner
 		finalizer = string(corev1.FinalizerKubernetes)
 	}
 	if action != nil && action.Verb == ownership.Release && mayHaveUnseenDependents {
-		return nil, checkFinalizerHeld(o, finalizer, d.BlindSpots)
+		return nil, checkFinalizerHeld(o, finalizer, d.Unreadable)
 	}
 	if finalizes {
 		d.finalized.Insert(o.UID)

@@ -24,8 +24,8 @@ const (
 // for the commands that only print: neither taking one nor using it writes to the cluster.
 type Survey struct {
 	Graph *ownership.Graph
-	// BlindSpots has the resources that could not be read, whose objects Graph may lack.
-	BlindSpots []UnreadableResource
+	// Unreadable has the resources that could not be read, whose objects Graph may lack.
+	Unreadable []UnreadableResource
 	// Unmatched has the names in Options.Resources and Options.IgnoreResources that match no
 	// resource.
 	Unmatched []string
@@ -55,7 +55,7 @@ func (c *Collector) Survey(ctx context.Context) (*Survey, error) {
 		return nil, errors.New(summarize(caughtUp.unreadable))
 	}
 
-	s := &Survey{Graph: c.graph, BlindSpots: caughtUp.unreadable, collector: c}
+	s := &Survey{Graph: c.graph, Unreadable: caughtUp.unreadable, collector: c}
 	for _, p := range c.observer.filter.unmatched(c.observer.pool.Catalog()) {
 		s.Unmatched = append(s.Unmatched, p.String())
 	}

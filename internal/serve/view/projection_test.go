@@ -78,7 +78,7 @@ func (f *fixture) watch(t *testing.T) *mirror.Subscription {
 	f.catchUp()
 	state, err := f.open(f.membersRequest)
 	must(t, err)
-	s, err := state.Mirror.Subscribe(selector.Everything, 1, func() {})
+	s, err := state.Members.Mirror.Subscribe(selector.Everything, 1, func() {})
 	must(t, err)
 	return s
 }
