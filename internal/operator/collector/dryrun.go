@@ -45,7 +45,7 @@ func (s *Survey) DryRun(ctx context.Context) ([]Step, error) {
 	return d.steps, nil
 }
 
-// A dryRun is the state of one call of Rehearse.
+// A dryRun is the state of one call of DryRun.
 type dryRun struct {
 	*Survey
 	steps []Step

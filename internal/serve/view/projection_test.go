@@ -187,7 +187,7 @@ func TestReplacingMembersReportsOnlyTheDifference(t *testing.T) {
 	replace := func() {
 		state, err := f.objects.Mirror.Snapshot(selector.Everything, mirror.Latest)
 		must(t, err)
-		must(t, members.Replace(state.List("", 0)))
+		must(t, members.Replace(state.List("", 0), state.RV))
 	}
 	for _, name := range []string{"changed", "gone", "same"} {
 		f.writeSecret(t, watch.Added, name)
