@@ -33,12 +33,18 @@ var (
 // expectAccess reads the fixture secrets, whose mirrors are warm.
 func expectAccess(t *testing.T, caller *rest.Config, want outcome) {
 	t.Helper()
+	expectAccessFrom(t, fromMirror, caller, want)
+}
+
+// expectAccessFrom is expectAccess with another source for what a mirror could answer.
+func expectAccessFrom(t *testing.T, from source, caller *rest.Config, want outcome) {
+	t.Helper()
 	const byName = "fieldSelector=metadata.name=a"
 	path := corePath(fixtures, "secrets")
 	p := shared.pair(t, caller)
 	sourceFor := func(status int) source {
 		if status == http.StatusOK {
-			return fromMirror
+			return from
 		}
 		return fromEither
 	}
@@ -86,11 +92,13 @@ type callerCase struct {
 	caller func(*testing.T) *rest.Config
 }
 
-func runCallerCases(t *testing.T, cases []callerCase) {
+func runCallerCases(t *testing.T, cases []callerCase) { runCallerCasesFrom(t, fromMirror, cases) }
+
+func runCallerCasesFrom(t *testing.T, from source, cases []callerCase) {
 	for _, tc := range cases {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
-			expectAccess(t, tc.caller(t), tc.want)
+			expectAccessFrom(t, from, tc.caller(t), tc.want)
 		})
 	}
 }

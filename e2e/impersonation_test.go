@@ -66,7 +66,7 @@ func TestConstrainedImpersonationGetsTheClustersDecision(t *testing.T) {
 	t.Parallel()
 	const ok, no = http.StatusOK, http.StatusForbidden
 	asUser := allow("impersonate:user-info", "users.authentication.k8s.io")
-	runCallerCases(t, []callerCase{
+	runCallerCasesFrom(t, fromUpstream, []callerCase{
 		{"for list only", outcome{no, ok, no, ok, no}, func(t *testing.T) *rest.Config {
 			as := rest.ImpersonationConfig{UserName: newReader(t, userNamed)}
 			return impersonator(t, as, asUser, allow("impersonate-on:user-info:list", "secrets"))
@@ -96,7 +96,7 @@ func TestImpersonatedNodeGetsTheNodesGroup(t *testing.T) {
 		allow("impersonate-on:arbitrary-node:list", "pods")))
 	own := listOf("/api/v1/pods", "fieldSelector=spec.nodeName=node-b")
 
-	p.same(t, own.with(anyVersion), fromMirror).body.expectNames(t, "b")
+	p.same(t, own.with(anyVersion), fromUpstream).body.expectNames(t, "b")
 	p.same(t, own, fromEither).body.expectNames(t, "b")
 	p.same(t, listOf("/api/v1/pods", anyVersion), fromEither).expectStatus(t, http.StatusForbidden)
 }

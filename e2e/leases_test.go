@@ -88,16 +88,20 @@ func TestIdleWatchGetsBookmarksWithoutReviews(t *testing.T) {
 	}
 }
 
+// tokenExpiringAt returns an unsigned JWT, since the cluster issues none for less than ten minutes.
+func tokenExpiringAt(expiry time.Time) string {
+	encode := base64.RawURLEncoding.EncodeToString
+	return encode([]byte(`{"alg":"RS256"}`)) + "." + encode(fmt.Appendf(nil, `{"exp":%d}`, expiry.Unix())) + ".c2ln"
+}
+
 func TestWatchEndsCleanlyWhenItsCredentialExpires(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
 	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}, Warm: []string{"configmaps/json"}})
-	// The cluster issues no token for less than ten minutes.
 	between.set(answerTokenReviews(authenticationv1.TokenReviewStatus{Authenticated: true, User: authenticationv1.UserInfo{Username: r.subject.Name}}))
 	expiry := time.Now().Add(6 * time.Second).Truncate(time.Second)
-	encode := base64.RawURLEncoding.EncodeToString
-	r.config.BearerToken = encode([]byte(`{"alg":"RS256"}`)) + "." + encode(fmt.Appendf(nil, `{"exp":%d}`, expiry.Unix())) + ".c2ln"
+	r.config.BearerToken = tokenExpiringAt(expiry)
 
 	e := connect(t, g.configFor(r.config))
 	e.do(t, listOf(r.path, anyVersion)).expectStatus(t, http.StatusOK)

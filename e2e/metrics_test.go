@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"os"
@@ -84,5 +85,14 @@ func TestAlertsAndDashboardParseAndTheManualHasEachAlert(t *testing.T) {
 	}
 	if differ := namesIn(contentOf(t, alertsFile), alertName).SymmetricDifference(namesIn(contentOf(t, manualFile), alertName)); len(differ) > 0 {
 		t.Errorf("%q are in only one of the rules and the manual", sets.List(differ))
+	}
+}
+
+func TestMetricsAtTheUsualPathAreTheAPIServers(t *testing.T) {
+	t.Parallel()
+	a := asAdmin(t).gateway.do(t, getOf("/metrics")).expectStatus(t, http.StatusOK)
+	must(t, a.checkSource(fromUpstream))
+	if !bytes.Contains(a.body, []byte("\napiserver_request_total")) || bytes.Contains(a.body, []byte("\nkubefan_")) {
+		t.Errorf("got %s, want kube-apiserver's series and none of kubefan's", a)
 	}
 }

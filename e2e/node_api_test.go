@@ -51,7 +51,7 @@ func TestNodeAPIBehindAGateway(t *testing.T) {
 		local.listed(t, listOf(allSecrets)).expectNames(t, "here")
 		for _, path := range []string{
 			pods + "/there", secrets + "/there", pods + "/here/log", pods + "/here/exec", pods + "/here/status", "/api/v1/services",
-			corePath(own.namespace, "events"), corePath(own.namespace, "nodes"), "/views/node/" + other.node + allPods, "/apis/node.kubefan.io/v1alpha1/stats",
+			corePath(own.namespace, "events"), corePath(own.namespace, "nodes"), "/views/node/" + other.node + allPods, "/apis/node.kubefan.io/v1alpha1/stats", "/metrics",
 		} {
 			local.do(t, getOf(path)).expectStatus(t, http.StatusNotFound)
 		}

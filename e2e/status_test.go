@@ -126,7 +126,7 @@ func TestStatusChargesEachCallerWithWhatItTakes(t *testing.T) {
 
 	awaitStatusOf(t, viewer, "one caller with two watches on one mirror", func(s status.Status) bool {
 		at := slices.IndexFunc(s.Callers, func(c status.Caller) bool { return c.User == subject.Name })
-		if at < 0 || len(s.Mirrors) != 1 {
+		if at < 0 || len(s.Mirrors) != 2 || s.Mirrors[1].Encoding != "uids" { // of the accounts, for the caller's token
 			return false
 		}
 		c, m := s.Callers[at], s.Mirrors[0]

@@ -79,7 +79,7 @@ func TestNodeViewPortServesEachCallerItsOwnNode(t *testing.T) {
 	connect(t, asNode).listed(t, listOf(allSecrets)).expectNames(t, "here")
 	connect(t, asPod).listed(t, listOf(allSecrets)).expectNames(t, "there")
 	connect(t, asPod).do(t, getOf("/version")).expectStatus(t, http.StatusOK)
-	connect(t, asAdmin).do(t, listOf(allSecrets)).expectRefusal(t, http.StatusBadRequest, "name the node")
+	connect(t, asAdmin).do(t, listOf(allPods)).expectRefusal(t, http.StatusBadRequest, "name the node")
 }
 
 func TestBulkOperationsReadTheViewThatTheyName(t *testing.T) {

@@ -1,8 +1,9 @@
 // Package robustness checks the gateway's promises under fault, in the manner of
 // etcd's robustness tests.
 //
-// Writers change pods and a custom resource at random, while a direct watch on
-// kube-apiserver records the truth. Clients read through two gateway processes,
+// Writers change pods and two custom resources at random, while a direct watch on
+// kube-apiserver records the truth. Clients read through two gateway processes, which
+// mirror the pods and one of the others and forward the last,
 // and all that they ask and are told goes into a history. Faults strike one at a
 // time. After each, stock informers must come to equal the truth, and at the end
 // validators hold the whole history against it.

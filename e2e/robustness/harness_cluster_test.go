@@ -29,7 +29,10 @@ type resource struct {
 var (
 	pods      = resource{schema.GroupVersionResource{Version: "v1", Resource: "pods"}, "Pod", false}
 	widgets   = resource{schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"}, "Widget", true}
-	resources = []resource{pods, widgets}
+	gadgets   = resource{schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "gadgets"}, "Gadget", true}
+	resources = []resource{pods, widgets, gadgets}
+	// mirrored leaves out gadgets, which the gateways may not read, and so forward.
+	mirrored = []resource{pods, widgets}
 )
 
 // A caller is a client's credential.

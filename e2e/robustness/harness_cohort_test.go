@@ -20,7 +20,7 @@ type cohort struct {
 }
 
 // startCohort returns once every client is watching.
-func (r *run) startCohort(t *testing.T) *cohort {
+func (r *run) startCohort(t *testing.T, f fault) *cohort {
 	t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -30,10 +30,10 @@ func (r *run) startCohort(t *testing.T) *cohort {
 	}}
 	t.Cleanup(c.stop)
 	follow := func(name string, q request, home *replica) *follower {
-		f := &follower{reader: r.reader(name), request: q, replicas: r.preferring(home)}
-		c.caches = append(c.caches, f.cache)
-		running.Go(func() { f.run(ctx) })
-		return f
+		client := &follower{reader: r.reader(name), request: q, replicas: r.preferring(home)}
+		c.caches = append(c.caches, client.cache)
+		running.Go(func() { client.run(ctx) })
+		return client
 	}
 
 	for _, m := range r.mirrors() {
@@ -48,6 +48,11 @@ func (r *run) startCohort(t *testing.T) *cohort {
 		q := vary(r.random, all(kind.resource), resume)
 		q.selection = mirroredSelection(r.random, q.resource, q.form)
 		follow(fmt.Sprintf("follower %d", i), q, pick(r.random, r.replicas()))
+	}
+	if !f.forksHistory { // see mirroredSelection
+		for _, home := range r.replicas() {
+			follow("the follower of gadgets on the "+home.name+" gateway", vary(r.random, randomSelection(r.random, gadgets), resume), home)
+		}
 	}
 
 	eventually(t, func() error {

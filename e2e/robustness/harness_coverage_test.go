@@ -24,6 +24,9 @@ func coverageOf(reads []*read) coverage {
 		if r.source == fromUpstream && len(state.objects)+len(live) > 0 {
 			c["forwarded answer"]++
 		}
+		if r.resource == gadgets && (state.rv != 0 && len(state.objects) > 0 || len(live) > 0) {
+			c["forwarded "+r.mode.name]++
+		}
 		if r.source != fromMirror {
 			continue
 		}
@@ -51,7 +54,10 @@ func (c coverage) gaps() error {
 	for _, m := range slices.Concat(openingModes, laterModes) {
 		wanted = append(wanted, m.name)
 	}
-	for _, r := range resources {
+	for _, m := range []mode{consistentList, consistentStream, consistentWatch, resume} {
+		wanted = append(wanted, "forwarded "+m.name)
+	}
+	for _, r := range mirrored {
 		for _, f := range formsOf(r) {
 			wanted = append(wanted, r.Resource+" in "+f.String())
 		}

@@ -51,7 +51,7 @@ func (r *run) stallUpstream(t *testing.T) {
 func (r *run) delayUpstream(t *testing.T) {
 	delay := 100*time.Millisecond + upTo(r.random, 150*time.Millisecond)
 	r.setLinks(proxy.Condition{Delay: delay})
-	for _, resource := range resources {
+	for _, resource := range mirrored {
 		r.writers.burst(t, 2)
 		list := r.list(t, mirror{r.stock, resource, form{}}, consistentList)
 		if list.ended.Sub(list.began.Time) < 2*delay {

@@ -50,7 +50,7 @@ type roamer struct {
 
 func (c *roamer) run(ctx context.Context) {
 	for ctx.Err() == nil {
-		s := randomSelection(c.random, pick(c.random, []resource{pods, pods, widgets}))
+		s := randomSelection(c.random, pick(c.random, []resource{pods, pods, widgets, gadgets}))
 		rv := c.read(ctx, s, pick(c.random, openingModes), 0)
 		for n := c.random.IntN(8); n > 0 && rv != 0 && ctx.Err() == nil; n-- {
 			m := resume

@@ -103,7 +103,7 @@ type mirror struct {
 func (r *run) mirrors() []mirror {
 	var mirrors []mirror
 	for _, replica := range r.replicas() {
-		for _, resource := range resources {
+		for _, resource := range mirrored {
 			for _, form := range formsOf(resource)[:2] {
 				mirrors = append(mirrors, mirror{replica, resource, form})
 			}
@@ -131,7 +131,7 @@ func (r *run) list(t *testing.T, m mirror, mode mode) *read {
 // strike puts the gateways through one fault, and returns once they have recovered.
 func (r *run) strike(t *testing.T, f fault) {
 	r.writers.resume()
-	r.cohort = r.startCohort(t)
+	r.cohort = r.startCohort(t, f)
 	mismatches := map[*replica]int{}
 	for _, replica := range r.replicas() {
 		mismatches[replica] = replica.counter(t, mismatchesMetric)

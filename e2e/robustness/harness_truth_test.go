@@ -56,7 +56,7 @@ type moment struct {
 
 func recordTruth(t *testing.T, client dynamic.Interface) *truth {
 	t.Helper()
-	first := &epoch{timelines: map[resource]*timeline{pods: newTimeline(), widgets: newTimeline()}}
+	first := &epoch{timelines: map[resource]*timeline{pods: newTimeline(), widgets: newTimeline(), gadgets: newTimeline()}}
 	tr := &truth{client: client, epochs: []*epoch{first}, finished: map[resource]uint64{}, unmatched: map[receipt]int{}}
 	tr.follow(t)
 	t.Cleanup(func() { tr.stop() })

@@ -1,6 +1,7 @@
 package robustness
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -21,6 +22,7 @@ const (
 	honestBookmarks promise = "bookmarks are honest"
 	resumable       promise = "a watch can be resumed"
 	trueState       promise = "a list equals the truth at its revision"
+	wholeState      promise = "a watch that ends cleanly has had its whole state"
 	fresh           promise = "a read is as fresh as it asked"
 	neverRefused    promise = "a client with the right to read is not refused"
 
@@ -40,6 +42,7 @@ var validators = []struct {
 	{honestBookmarks, trial.honestBookmarks},
 	{resumable, trial.resumable},
 	{trueState, trial.trueState},
+	{wholeState, trial.wholeState},
 	{fresh, trial.fresh},
 	{neverRefused, trial.neverRefused},
 }
@@ -235,7 +238,7 @@ func (t trial) resumable() error {
 	if t.mode == resume && len(t.changes) > 0 && (len(t.due) == 0 || t.changes[0] != t.due[0]) {
 		return fmt.Errorf("%s is not the next change after %d", t.changes[0], t.from)
 	}
-	if t.code != http.StatusGone {
+	if t.code != http.StatusGone || t.mayBeInState() {
 		return nil
 	}
 	for _, s := range t.strikes {
@@ -271,6 +274,29 @@ func (t trial) trueState() error {
 	}
 	if err := differences(t.state.objects, want); err != nil {
 		return fmt.Errorf("the state at %d is wrong: %w", t.state.rv, err)
+	}
+	return nil
+}
+
+// mayBeInState reports whether a watch has had some of its initial state and nothing else, and
+// its client is not waiting to be told of that state's end.
+func (t trial) mayBeInState() bool {
+	awaitsEnd := t.mode.sendInitialEvents == "true" && t.bookmarks
+	return t.mode.watch && !awaitsEnd && len(t.state.objects) > 0 && t.state.rv == 0
+}
+
+// wholeState is what makes it safe for such a client to resume from its last object.
+func (t trial) wholeState() error {
+	if !t.mayBeInState() || t.code != 0 || t.hungUp || t.broken != nil {
+		return nil
+	}
+	newest := slices.MaxFunc(t.state.objects, func(a, b object) int { return cmp.Compare(a.rv, b.rv) }).rv
+	revisions := []uint64{newest}
+	for _, e := range t.timeline.events(t.selection, newest, t.revision) {
+		revisions = append(revisions, e.rv)
+	}
+	if !slices.ContainsFunc(revisions, func(rv uint64) bool { return differences(t.state.objects, t.timeline.state(t.selection, rv)) == nil }) {
+		return fmt.Errorf("%v was never all of the selection", t.state.objects)
 	}
 	return nil
 }

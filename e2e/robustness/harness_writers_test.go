@@ -115,7 +115,7 @@ func startWriters(t *testing.T, truth *truth, seed uint64) *writers {
 		name     string
 		resource resource
 		rest     time.Duration
-	}{{"x", pods, time.Second}, {"y", pods, time.Second}, {"x", widgets, 3 * time.Second}} {
+	}{{"x", pods, time.Second}, {"y", pods, time.Second}, {"x", widgets, 3 * time.Second}, {"x", gadgets, 2 * time.Second}} {
 		w := &writer{plan.name, stream(seed, plan.name+plan.resource.kind), truth}
 		running.Go(func() {
 			for ctx.Err() == nil {

@@ -151,6 +151,8 @@ var plantedBugs = []struct {
 		x.afterRestore.page.objects = []object{updateX.object, updateY.object}
 	}},
 
+	{"a watch ends cleanly within its state", wholeState, func(x *example) { x.unmarked.events = []event{{kind: watch.Added, object: updateX.object}} }},
+
 	{"a consistent list misses a write", fresh, func(x *example) { x.list.began.finished = 14 }},
 	{"a streaming list misses a write", fresh, func(x *example) { x.stream.began.finished = 13 }},
 	{"a watch from now starts in the past", fresh, func(x *example) { x.fromNow.began.finished = 13 }},

@@ -7,7 +7,10 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
+	"strings"
+	"sync/atomic"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
@@ -46,7 +49,13 @@ func (s *Sandbox) StartAPIServer(ctx context.Context) error {
 	if s.apiServer.Load().running() {
 		return errors.New("kube-apiserver is already running")
 	}
+	return s.startAPIServer(ctx, &s.apiServer, s.apiServerPort, "kube-apiserver.log", s.apiServerArgs)
+}
+
+// startAPIServer stores the process before it waits for it to be ready.
+func (s *Sandbox) startAPIServer(ctx context.Context, into *atomic.Pointer[process], port reservedPort, log string, args []string) error {
 	admin := s.Admin()
+	admin.Host = port.url("https")
 	admin.NextProtos = []string{"http/1.1"} // a transport of our own, whose connections we may close
 	client, err := rest.HTTPClientFor(admin)
 	if err != nil {
@@ -54,11 +63,11 @@ func (s *Sandbox) StartAPIServer(ctx context.Context) error {
 	}
 	defer utilnet.CloseIdleConnectionsFor(client.Transport)
 
-	apiServer, err := startProcess(exec.Command(s.binaries.APIServer, s.apiServerFlags()...), s.path("kube-apiserver.log"))
+	apiServer, err := startProcess(exec.Command(s.binaries.APIServer, s.apiServerFlags(port, args)...), s.path(log))
 	if err != nil {
 		return err
 	}
-	s.apiServer.Store(apiServer)
+	into.Store(apiServer)
 	return apiServer.awaitReady(ctx, func(ctx context.Context) error {
 		for _, path := range readyPaths {
 			if err := checkOK(ctx, client, admin.Host+path); err != nil {
@@ -85,11 +94,12 @@ func checkOK(ctx context.Context, client *http.Client, url string) error {
 	return nil
 }
 
-func (s *Sandbox) apiServerFlags() []string {
-	return append([]string{
-		"--etcd-servers=" + s.etcdClientPort.url("http"),
+// apiServerFlags returns the sandbox's own flags and args, which replace those of the same name.
+func (s *Sandbox) apiServerFlags(port reservedPort, args []string) []string {
+	own := []string{
+		"--etcd-servers=" + s.EtcdURL(),
 		"--bind-address=" + loopback,
-		"--secure-port=" + strconv.Itoa(s.apiServerPort.number),
+		"--secure-port=" + strconv.Itoa(port.number),
 		"--tls-cert-file=" + s.path(servingCertFile),
 		"--tls-private-key-file=" + s.path(servingKeyFile),
 
@@ -122,7 +132,12 @@ func (s *Sandbox) apiServerFlags() []string {
 		"--allow-privileged=true",
 		// A test can stand in for a kubelet by giving its Node a loopback address.
 		"--kubelet-preferred-address-types=InternalIP",
-	}, s.apiServerArgs...)
+	}
+	replaced := func(flag string) bool {
+		name, _, _ := strings.Cut(flag, "=")
+		return slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, name+"=") })
+	}
+	return append(slices.DeleteFunc(own, replaced), args...)
 }
 
 // writeAPIServerKeys makes the two authorities and every file that apiServerFlags names.

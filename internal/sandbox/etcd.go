@@ -56,6 +56,9 @@ func (s *Sandbox) startEtcd(ctx context.Context) error {
 	})
 }
 
+// EtcdURL returns where kube-apiserver reaches etcd.
+func (s *Sandbox) EtcdURL() string { return s.etcdClientPort.url("http") }
+
 // EtcdRevision returns etcd's current revision, which no resourceVersion exceeds.
 func (s *Sandbox) EtcdRevision(ctx context.Context) (int64, error) {
 	return s.callEtcd(ctx, "range", etcdRequest{Key: []byte(compactionKey)})

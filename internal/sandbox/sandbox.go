@@ -31,7 +31,8 @@ type Options struct {
 	// Progress is told about the one-time build of the control plane. The default is stderr.
 	Progress io.Writer
 
-	// APIServerArgs follow the sandbox's own flags to kube-apiserver.
+	// APIServerArgs are further flags of kube-apiserver. One that is written as --name=value
+	// replaces the sandbox's own of that name.
 	APIServerArgs []string
 }
 

@@ -14,7 +14,7 @@ items:
       group: example.com
       names: {kind: Widget, plural: widgets}
       scope: Namespaced
-      versions:
+      versions: &versions
         - name: v1
           served: true
           storage: true
@@ -25,11 +25,27 @@ items:
               properties:
                 spec: {type: object, properties: {nodeName: {type: string}}}
 
+  # Gadgets are the same, but only the clients may read them.
+  - apiVersion: apiextensions.k8s.io/v1
+    kind: CustomResourceDefinition
+    metadata: {name: gadgets.example.com}
+    spec:
+      group: example.com
+      names: {kind: Gadget, plural: gadgets}
+      scope: Namespaced
+      versions: *versions
+
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata: {name: client}
+    rules:
+      - {apiGroups: ["", example.com], resources: [pods, widgets, gadgets], verbs: [list, watch]}
+
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRole
     metadata: {name: read}
     rules:
-      - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+      - {apiGroups: [""], resources: [pods, serviceaccounts], verbs: [list, watch]}
       - {apiGroups: [example.com], resources: [widgets], verbs: [list, watch]}
 
   - apiVersion: rbac.authorization.k8s.io/v1
@@ -49,7 +65,7 @@ items:
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRoleBinding
     metadata: {name: clients}
-    roleRef: {kind: ClusterRole, name: read}
+    roleRef: {kind: ClusterRole, name: client}
     subjects:
       - {kind: ServiceAccount, namespace: default, name: client}
       - {kind: User, name: client}
