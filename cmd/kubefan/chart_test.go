@@ -23,6 +23,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 // TestTheChartRuns installs the chart with Helm, and runs its pods with their own arguments and accounts.
@@ -31,7 +33,7 @@ func TestTheChartRuns(t *testing.T) {
 	k := newKubelet(t)
 	t.Run("on the pod network", func(t *testing.T) {
 		t.Parallel()
-		r := install(t, k, "kubefan", "restricted", "node.enabled=true,node.followRBAC=true,impersonation.enabled=true,mirror.cachedGets={pods/json}")
+		r := install(t, k, "kubefan", "restricted", "node.enabled=true,node.followRBAC=true,node.cachedGets={pods},impersonation.enabled=true,mirror.cachedGets={pods/json}")
 		gateway := r.startGateway(t)
 		if problems := r.gatewayProblems(t, gateway); len(problems) > 0 {
 			t.Errorf("the gateway has too few rights:\n%s", strings.Join(problems, "\n"))
@@ -233,6 +235,13 @@ func TestTheChartsOptionalPartsFitTogether(t *testing.T) {
 		path := strings.Fields(field)
 		if got, _, _ := unstructured.NestedString(objects[path[0]].Object, path[1:]...); got != want {
 			t.Errorf("%s is %q, want %q", field, got, want)
+		}
+	}
+	scraped, _, _ := unstructured.NestedSlice(objects["ServiceMonitor/kubefan"].Object, "spec", "endpoints")
+	readable, _, _ := unstructured.NestedSlice(objects["ClusterRole/kubefan-monitoring"].Object, "rules")
+	for _, part := range [][]any{scraped, readable} {
+		if !strings.Contains(fmt.Sprint(part), status.MetricsPath) {
+			t.Errorf("%v lacks %s", part, status.MetricsPath)
 		}
 	}
 	if groups, _, _ := unstructured.NestedSlice(objects["PrometheusRule/kubefan"].Object, "spec", "groups"); len(groups) == 0 {
