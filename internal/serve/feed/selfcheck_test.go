@@ -1,0 +1,54 @@
+package feed
+
+import (
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubefan/kubefan/internal/testkit/fake"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
+)
+
+func TestSelfCheckKeepsARightMirrorAndRefillsAWrongOne(t *testing.T) {
+	for _, lost := range []string{"a", "b"} { // a change, and a creation
+		withPool(t, PoolOptions{SelfCheckInterval: 10 * time.Second}, func(t *testing.T, x *fixture) {
+			x.Put(fake.Secret("a"))
+			s := x.watch(x.open())
+			pass(15 * time.Second)
+			x.must(x.expectChanges(s))
+			x.expectCount("comparisons", isComparison, 1)
+
+			x.PutUnreported(fake.Secret(lost))
+			x.Put(fake.Secret("c"))
+			pass(15 * time.Second)
+
+			if err := x.expectChanges(s, "ADDED c"); !apierrors.IsResourceExpired(err) || x.pool.Stats().Mismatches != 1 {
+				t.Errorf("the watch has %v after %d mismatches, want 410 after one", err, x.pool.Stats().Mismatches)
+			}
+		})
+	}
+}
+
+func TestNothingIsAppliedOrProvenAfterAFaultUntilAComparisonSucceeds(t *testing.T) {
+	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
+		f := x.open()
+		s := x.watch(f)
+		recovered := x.Refuse(isComparison, fake.ErrInternal)
+		x.EndWatches(proxy.Any, fake.ErrNoAnswer)
+		x.Put(fake.Secret("a"))
+		pass(20 * time.Second)
+
+		x.must(x.expectChanges(s))
+		if err := f.WaitFresh(t.Context(), now()); !apierrors.IsServiceUnavailable(err) {
+			t.Errorf("a consistent read got %v, want 503", err)
+		}
+		if n := x.Count(isComparison); n > 8 {
+			t.Errorf("a failing server was sent %d lists in 20 s", n)
+		}
+
+		recovered()
+		pass(2 * maxCheckPause)
+		x.must(x.expectChanges(s, "ADDED a"))
+	})
+}
