@@ -29,7 +29,8 @@ func (p *Pool) Presence(resource schema.GroupVersionResource, namespace, name st
 	if f == nil || f.ctx.Err() != nil {
 		f = p.use(feedKey{resource: r, encoding: wire.Protobuf, uidsOnly: true})
 	}
-	if f == nil || !f.isFilled() || f.ctx.Err() != nil || f.interrupted.Load() {
+	// After a fault no change is applied until a comparison has succeeded, even if the watch is open again.
+	if f == nil || !f.isFilled() || f.ctx.Err() != nil || f.interrupted.Load() || f.check.required.Load() {
 		return Unknown
 	}
 	switch o, err := f.Mirror.Get(wire.Key(namespace, name)); {

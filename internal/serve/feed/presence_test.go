@@ -74,3 +74,20 @@ func TestPresenceIsUnknownDuringAnOutage(t *testing.T) {
 		x.expectPresence("afterwards", Present)
 	})
 }
+
+// The watch is open again by then, but no deletion is applied until the comparison has ended.
+func TestPresenceIsUnknownUntilTheMirrorHasBeenComparedAfterAFault(t *testing.T) {
+	withPool(t, PoolOptions{}, func(_ *testing.T, x *fixture) {
+		x.Put(fake.Secret("a"))
+		x.open()
+
+		release := x.Hold(isComparison)
+		x.EndWatches(isMirrorWatch, fake.ErrNoAnswer)
+		pass(20 * time.Second)
+		x.expectPresence("during the comparison", Unknown)
+
+		release()
+		pass(0)
+		x.expectPresence("afterwards", Present)
+	})
+}
