@@ -84,7 +84,7 @@ func TestOutageLeavesACallerWhatItHadUntilTheGraceEnds(t *testing.T) {
 }
 
 func TestOldDecisionServesNoNewRequestWhileTheUpstreamIsThere(t *testing.T) {
-	for _, status := range []*apierrors.StatusError{fake.ErrInternal, fake.ErrForbidden} {
+	for _, status := range []*apierrors.StatusError{fake.ErrInternal, fake.ErrForbidden, fake.ErrOverloaded} {
 		for kind, isReview := range map[string]func(*http.Request) bool{"token": fake.IsTokenReview, "access": fake.IsAccessReview} {
 			withController(t, func(t *testing.T, x *fixture) {
 				x.Allow("a webhook says so")
@@ -100,6 +100,16 @@ func TestOldDecisionServesNoNewRequestWhileTheUpstreamIsThere(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestThrottledReviewAsksTheClientToTryAgain(t *testing.T) {
+	withController(t, func(t *testing.T, x *fixture) {
+		x.Refuse(fake.IsAccessReview, fake.ErrOverloaded)
+		_, err := x.authorize(get("alice", allSecrets), nil)
+		if _, retries := apierrors.SuggestsClientDelay(err); !retries || !apierrors.IsTooManyRequests(err) {
+			t.Errorf("got %v, want 429 with a Retry-After", err)
+		}
+	})
 }
 
 func TestDenialByAServerThatIsStartingOnlyPausesAWatch(t *testing.T) {

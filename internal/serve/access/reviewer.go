@@ -41,6 +41,8 @@ const (
 
 var errMayNotReview = apierrors.NewServiceUnavailable("kubefan may not create TokenReviews and SubjectAccessReviews; bind its account to the ClusterRole system:auth-delegator")
 
+var errReviewThrottled = apierrors.NewTooManyRequests("the cluster is too busy to review this request for kubefan; try again", 1)
+
 // An awayError is the 503 of a review that failed because the upstream is away. Only then
 // may an earlier decision stand in for it. An upstream that is there can decide for itself.
 type awayError struct{ *apierrors.StatusError }
@@ -164,7 +166,8 @@ func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, re
 	// At a high verbosity client-go logs bodies, and that of a TokenReview is a token.
 	limited, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), upstream.RequestTimeout)
 	defer cancel()
-	err = kind.client.Post().Resource(kind.resource).Body(review).Do(limited).Into(review)
+	// client-go would retry a 429 until the time is up, and that would look like an outage.
+	err = kind.client.Post().Resource(kind.resource).MaxRetries(0).Body(review).Do(limited).Into(review)
 	switch r.upstream.Observe(err); {
 	case err == nil:
 		return nil
@@ -172,6 +175,8 @@ func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, re
 		return away(err)
 	case apierrors.IsForbidden(err):
 		return errMayNotReview
+	case apierrors.IsTooManyRequests(err):
+		return errReviewThrottled
 	}
 	return upstream.Unavailable(err)
 }
