@@ -110,6 +110,24 @@ func TestAuthorizerThatNeverAgreesEndsTheWatch(t *testing.T) {
 	})
 }
 
+func TestOutageDoesNotBringARemovedGrantBack(t *testing.T) {
+	withController(t, func(_ *testing.T, x *fixture) {
+		open := x.hold(get("alice", allSecrets))
+		x.Delete(readerBinding("readers"))
+		pass(time.Second)
+
+		comeBack := x.GoAway()
+		pass(3 * time.Second)
+		x.expectHolder(open, nothing)
+		x.expectList("alice", http.StatusServiceUnavailable)
+
+		x.Put(readerBinding("readers", "dev"))
+		comeBack()
+		pass(3 * time.Second)
+		x.expectHolder(open, everything)
+	})
+}
+
 func TestSecondBindingKeepsAWatchOpen(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		x.Put(readerBinding("second", "dev"))

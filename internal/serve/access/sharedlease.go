@@ -195,6 +195,9 @@ func (s *sharedLease) review() {
 	}
 
 	s.mu.Lock()
+	if IsUndecided(err) && errors.Is(s.failure, errGrantRemoved) {
+		err = errGrantRemoved // or an outage would give the removed grant its grace
+	}
 	s.failure = nil
 	if err == nil && s.invalidations == invalidations {
 		s.grant, s.checks = g, slices.Clone(s.checks[earlierChecks:])
