@@ -58,6 +58,14 @@ type copyState struct {
 	refused bool  // lack is the upstream's decision, rather than its absence
 }
 
+// position returns the latest revision of Mirror that a read can be given.
+func (s *copyState) position() uint64 {
+	if s.members != nil {
+		return s.members.Position()
+	}
+	return s.Mirror.RV()
+}
+
 // run keeps the copy current until ctx ends.
 func (c *localCopy) run(ctx context.Context) {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", c.resource.String(), "encoding", c.selection.Format.Encoding.MediaType()))
@@ -70,7 +78,7 @@ func (c *localCopy) latest() (proof, error) {
 	if state.Mirror == nil {
 		return proof{}, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan node has no copy of %s: %v", c.resource.GroupResource(), state.lack))
 	}
-	return proof{state: state, position: state.Mirror.RV()}, nil
+	return proof{state: state, position: state.position()}, nil
 }
 
 // publish ends the watches of a mirror that the new state does not have.

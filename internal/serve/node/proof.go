@@ -9,7 +9,6 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
 	"github.com/kubefan/kubefan/internal/serve/feed"
-	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
@@ -115,7 +114,7 @@ func (c *localCopy) match(want comparison) (proof, bool) {
 	if state.Mirror == nil {
 		return proof{}, false
 	}
-	snapshot, err := state.Mirror.Snapshot(selector.Everything, mirror.Latest)
+	snapshot, err := state.Mirror.Snapshot(selector.Everything, state.position())
 	if err != nil {
 		return proof{}, false
 	}

@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubefan/kubefan/internal/kube/selector"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/testkit/fake"
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
@@ -134,5 +135,19 @@ func TestCachedGetNeedsNoProofOnlyForAnObjectInACopyThatIsFollowing(t *testing.T
 	withObjects(t, inCopies("nodes"), func(_ *testing.T, x *fixture) {
 		get(x, "a")
 		x.expectProofs(1)
+	})
+}
+
+func TestChangeThatIsHalfAppliedToMembersProvesNothing(t *testing.T) {
+	withObjects(t, inCopies(), func(_ *testing.T, x *fixture) {
+		// A subscriber is woken once the mirror has a change, and before Members have its version.
+		source, snapshot := x.expectList(now(), "a", "b")
+		s, err := source.Subscribe(selector.Everything, snapshot, func() { time.Sleep(100 * time.Millisecond) })
+		x.must(err)
+		defer s.Close()
+
+		x.Put(x.object("c"))
+
+		x.expectList(now(), "a", "b", "c")
 	})
 }

@@ -64,6 +64,13 @@ func (m *Members) Version() Version {
 	return m.current
 }
 
+// Position returns that of the current Version. While a change is being made, Mirror is ahead of it.
+func (m *Members) Position() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.current.Position
+}
+
 // Advance records that the state at a position is also that of the cluster at rv. It has
 // no effect if the members have changed since. Any goroutine may call it.
 func (m *Members) Advance(position, rv uint64) {
