@@ -134,8 +134,8 @@ func (t *leaseTable) invalidate(affected func(check) bool) []*sharedLease {
 	return held
 }
 
-// reviewAll has invalidated leases reviewed until each has an answer. It keeps only a few
-// in line, so that a lease with events waiting, whose holder asks for its review, goes ahead.
+// reviewAll has invalidated leases reviewed until each has an answer. It queues only a few
+// reviews at a time, so that a watch with events waiting, which asks for its own, is not stuck behind them.
 func (c *Controller) reviewAll(invalid []*sharedLease) {
 	for len(invalid) > 0 && c.ctx.Err() == nil {
 		var reviews errgroup.Group

@@ -95,5 +95,5 @@ func (c *Controller) checkAuthorizers(ctx context.Context) {
 	defer cancel()
 	review := &authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: metav1.NamespaceDefault}}
 	review, err := c.cluster.AuthorizationV1().SelfSubjectRulesReviews().Create(ctx, review, metav1.CreateOptions{})
-	c.rbac.setAlone(err == nil && !review.Status.Incomplete)
+	c.rbac.setOnlyAuthorizer(err == nil && !review.Status.Incomplete)
 }

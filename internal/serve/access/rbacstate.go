@@ -19,8 +19,8 @@ type rbacState struct {
 	losses []recentLoss // oldest first
 	// since has the time from which each resource has been watched without a gap, or zero.
 	since [rbacResources]time.Time
-	// alone is set if the cluster is known to have no authorizer that could overrule RBAC.
-	alone bool
+	// onlyAuthorizer is set if the cluster is known to have no authorizer that could overrule RBAC.
+	onlyAuthorizer bool
 }
 
 type recentLoss struct {
@@ -57,28 +57,28 @@ func (r *rbacState) setFollowing(resource int, following bool) {
 	}
 }
 
-func (r *rbacState) setAlone(alone bool) {
+func (r *rbacState) setOnlyAuthorizer(onlyAuthorizer bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.alone && !alone { // the decisions so far can no longer count as watched
+	if r.onlyAuthorizer && !onlyAuthorizer { // the decisions so far can no longer count as watched
 		for i, since := range r.since {
 			if !since.IsZero() {
 				r.since[i] = time.Now()
 			}
 		}
 	}
-	r.alone = alone
+	r.onlyAuthorizer = onlyAuthorizer
 }
 
 // watchedSince reports whether RBAC has been watched without a gap since t.
 func (r *rbacState) watchedSince(t time.Time) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.followedSince(t)
+	return r.watchedSinceLocked(t)
 }
 
-// followedSince requires r.mu.
-func (r *rbacState) followedSince(t time.Time) bool {
+// watchedSinceLocked is watchedSince for a caller that holds r.mu.
+func (r *rbacState) watchedSinceLocked(t time.Time) bool {
 	return !slices.ContainsFunc(r.since[:], func(since time.Time) bool { return since.IsZero() || since.After(t) })
 }
 
@@ -87,13 +87,13 @@ func (r *rbacState) standingOf(allowed check, named cache.ObjectName) standing {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	switch backed := r.policy.allows(allowed, named); {
-	case backed && r.alone:
+	case backed && r.onlyAuthorizer:
 		return watched
 	case backed:
 		return unwatched
 	case slices.ContainsFunc(r.losses, func(l recentLoss) bool { return l.affects(allowed) }):
 		return removed
-	case r.followedSince(time.Now()):
+	case r.watchedSinceLocked(time.Now()):
 		return disputed
 	default:
 		return unwatched

@@ -13,7 +13,8 @@ const (
 	// kube-apiserver reuses its own decision about a token, since the two add up.
 	maxDecisionAge = 5 * time.Second
 	// disputedDecisionAge is how long a decision is used that disagrees with what is being watched.
-	// Either the server that made it or the watch is behind.
+	// Either the server that made it or the watch is behind. No decision is used for less, so one
+	// of this age needs no further check.
 	disputedDecisionAge = time.Second
 	// lossMemory is how long it is remembered that a permission was taken away. A server
 	// that is further behind than that fails its own health checks.

@@ -26,14 +26,14 @@ import (
 )
 
 // A review costs the upstream as much as a get, so reviews have a budget. A flow, which is
-// one caller as in Caller.Flow, has only a few in line for it at once, and so cannot crowd out the others.
+// one caller as in Caller.Flow, has only a few reviews under way at once, and so cannot crowd out the others.
 const (
 	reviewsPerSecond = 2000
 	reviewsPerFlow   = 16
 	// An upstream that is slower than the budget would queue the rest until they time out.
 	reviewsAtOnce = 64
 	budgetWait    = 30 * time.Second
-	// Beyond these a flow's line is full. Anybody can make up tokens, whereas each
+	// Beyond these a flow's queue is full. Anybody can make up tokens, whereas each
 	// access review is for a watch or list that counts against its caller's limits.
 	maxQueuedTokenReviews  = 1000
 	maxQueuedAccessReviews = 30_000
@@ -222,7 +222,7 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (d
 	return done, nil
 }
 
-// join returns nil if the line is full.
+// join returns nil if the queue is full.
 func (r *reviewer) join(flow string, maxQueued int) *flowQueue {
 	r.mu.Lock()
 	defer r.mu.Unlock()

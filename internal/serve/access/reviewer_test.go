@@ -38,7 +38,7 @@ func TestOneCallerCannotCrowdOutTheReviewsOfOthers(t *testing.T) {
 	})
 }
 
-func TestCallerWhoseLineIsFullGets429(t *testing.T) {
+func TestCallerWhoseQueueIsFullGets429(t *testing.T) {
 	withController(t, func(t *testing.T, x *fixture) {
 		x.c.reviews.accesses.maxQueued = 20
 		release := x.Hold(fake.IsAccessReview)
@@ -51,7 +51,7 @@ func TestCallerWhoseLineIsFullGets429(t *testing.T) {
 		requests.Wait()
 		x.expectList("alice", http.StatusOK)
 		if n := len(x.c.reviews.flows); n > 0 {
-			t.Errorf("%d empty lines are kept", n)
+			t.Errorf("%d empty queues are kept", n)
 		}
 	})
 }

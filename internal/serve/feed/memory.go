@@ -51,8 +51,7 @@ func (f *Feed) isTooLarge() bool {
 }
 
 // divideJournalMemory gives half of the journals' memory out evenly and half by size.
-// A journal takes
-// no more than a twentieth of its mirror, or the default if that is more.
+// A journal takes no more than a twentieth of its mirror, or the default if that is more.
 func (p *Pool) divideJournalMemory() {
 	feeds := p.feeds()
 	half, stored := float64(p.journalMemory())/2, float64(max(p.stored.Load(), 1))

@@ -13,8 +13,8 @@ type Presence int
 // What can be known of an object.
 const (
 	Unknown Presence = iota // its resource is not being watched at the moment
-	Present
-	Absent // or it is being deleted
+	Present                 // it exists with that UID
+	Absent                  // it is gone, is being deleted, or has another UID
 )
 
 // Presence says, from memory, whether an object of a built-in resource exists with this UID.

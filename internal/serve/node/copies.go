@@ -39,7 +39,7 @@ func newCopies(client *upstream.Client, options *Options, resources []*catalog.R
 				resource: r, selection: selection, referenced: referenced, cachedGets: slices.Contains(options.CachedGets, r.Resource),
 				client: client, changed: wakeup.New(), upstreamIsBack: wakeup.New(),
 			}
-			c.state.Store(&copyState{lack: errors.New("the first sync is under way")})
+			c.state.Store(&copyState{whyEmpty: errors.New("the first sync is under way")})
 			all = append(all, c)
 		}
 	}
@@ -86,7 +86,7 @@ func (all copies) Source(_ context.Context, _ string, read view.Read) (feed.Sour
 func (all copies) unreadiness() string {
 	for _, c := range all {
 		if state := c.state.Load(); state.Mirror == nil && (!state.refused || !c.referenced) {
-			return fmt.Sprintf("no copy of %s: %v", c.resource.GroupResource(), state.lack)
+			return fmt.Sprintf("no copy of %s: %v", c.resource.GroupResource(), state.whyEmpty)
 		}
 	}
 	return ""

@@ -54,8 +54,8 @@ type copyState struct {
 	feed.Contents               // with no Mirror if there is nothing to serve
 	members       *view.Members // of a referenced resource; Mirror is theirs
 
-	lack    error // why there is nothing to serve
-	refused bool  // lack is the upstream's decision, rather than its absence
+	whyEmpty error // why there is nothing to serve
+	refused  bool  // whyEmpty is the upstream's decision, rather than its absence
 }
 
 // position returns the latest revision of Mirror that a read can be given.
@@ -76,7 +76,7 @@ func (c *localCopy) run(ctx context.Context) {
 func (c *localCopy) latest() (proof, error) {
 	state := c.state.Load()
 	if state.Mirror == nil {
-		return proof{}, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan node has no copy of %s: %v", c.resource.GroupResource(), state.lack))
+		return proof{}, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan node has no copy of %s: %v", c.resource.GroupResource(), state.whyEmpty))
 	}
 	return proof{state: state, position: state.position()}, nil
 }
@@ -162,11 +162,11 @@ func (w *copyWriter) Ended(err error) (rv uint64, again bool) {
 			logger.Info("Warning: not serving a resource", "reason", err)
 		}
 		// What can no longer be kept current would be served stale for ever.
-		w.publish(&copyState{lack: err, refused: true})
+		w.publish(&copyState{whyEmpty: err, refused: true})
 	default:
 		logger.V(1).Info("Lost the upstream watch", "err", err)
 		if held.Mirror == nil && !held.refused {
-			w.publish(&copyState{lack: err})
+			w.publish(&copyState{whyEmpty: err})
 		}
 	}
 	pause(w.ctx, w.succeeded, w.upstreamIsBack)

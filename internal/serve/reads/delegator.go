@@ -37,7 +37,7 @@ func (d *Delegator) Serve(r *Request) *Answer {
 	if answer := ServeView(d.Catalog, r); answer != nil {
 		return answer
 	}
-	answer := whileReplaced(func() (*Answer, error) { return d.fromMirror(r) })
+	answer := retryIfReplaced(func() (*Answer, error) { return d.fromMirror(r) })
 	switch {
 	case !errors.Is(answer.Failure, errForward):
 		return answer
@@ -74,12 +74,12 @@ func ServeView(resources *catalog.Catalog, r *Request) *Answer {
 	case part == nil:
 		return nil
 	default:
-		return whileReplaced(func() (*Answer, error) { return fromView(resources, r, part) })
+		return retryIfReplaced(func() (*Answer, error) { return fromView(resources, r, part) })
 	}
 }
 
-// whileReplaced makes another attempt at an answer if the source was replaced during the last.
-func whileReplaced(attempt func() (*Answer, error)) *Answer {
+// retryIfReplaced makes another attempt at an answer if the source was replaced during the last.
+func retryIfReplaced(attempt func() (*Answer, error)) *Answer {
 	const maxAttempts = 3
 	for range maxAttempts {
 		switch answer, err := attempt(); {
@@ -100,7 +100,7 @@ func fromView(resources *catalog.Catalog, r *Request, part view.Part) (_ *Answer
 		return nil, err
 	}
 	defer rd.releaseLease()
-	if rd.query, err = parse(resources, r, parseOptions{field: part.Field(), onlyHere: true}); err != nil {
+	if rd.query, err = parse(resources, r, parseOptions{field: part.Field(), cannotForward: true}); err != nil {
 		return nil, err
 	}
 	params := r.URL.Query()

@@ -31,7 +31,8 @@ type initialState struct {
 	begun     bool // whether an object has been read
 }
 
-func (s *initialState) turnTo(from string) {
+// loadPage takes the page that starts at a key.
+func (s *initialState) loadPage(from string) {
 	if s.page = s.snapshot.List(from, statePageSize); len(s.page) < statePageSize {
 		s.snapshot = nil
 	}
@@ -57,7 +58,7 @@ func (m *mirrored) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, 
 			o := state.page[0]
 			dst, state.begun = append(dst, m.format.Event(watch.Added, o.Raw)), true
 			if state.page = state.page[1:]; len(state.page) == 0 && state.snapshot != nil {
-				state.turnTo(o.Key + "\x00")
+				state.loadPage(o.Key + "\x00")
 			}
 		}
 		if state.endMarker {

@@ -35,9 +35,9 @@ var errNotAcceptable = negotiation.NewNotAcceptableError([]string{runtime.Conten
 
 // negotiate sets the format that kube-apiserver would choose for a request. It fails
 // if that is not one that can be made from stored bytes.
-func (q *query) negotiate(r *Request, onlyHere bool) error {
+func (q *query) negotiate(r *Request, cannotForward bool) error {
 	// If the read cannot be forwarded, the caller's next choice of encoding must do.
-	offer := offer{wholeProtobuf: true, metadataProtobuf: true, otherEncodings: !onlyHere}
+	offer := offer{wholeProtobuf: true, metadataProtobuf: true, otherEncodings: !cannotForward}
 	if q.resource.Origin == catalog.Custom {
 		// The protobuf mirror of a custom resource holds only metadata. To select
 		// by another field, take JSON if the caller accepts it.
@@ -49,7 +49,7 @@ func (q *query) negotiate(r *Request, onlyHere bool) error {
 	chosen, info, err := negotiation.NegotiateOutputMediaType(r.Request, mediaTypes, offer)
 	switch {
 	// The routes of built-in resources refuse the wildcard before they negotiate.
-	case err != nil || !onlyHere && strings.Contains(r.Header.Get("Accept"), "application/*"):
+	case err != nil || !cannotForward && strings.Contains(r.Header.Get("Accept"), "application/*"):
 		return errNotAcceptable
 	case info.MediaType == runtime.ContentTypeJSON:
 		q.format = wire.Format{Encoding: wire.JSON, Pretty: info.Serializer == info.PrettySerializer}
@@ -65,7 +65,7 @@ func (q *query) negotiate(r *Request, onlyHere bool) error {
 	}
 	switch as := chosen.Convert; {
 	case as == nil:
-	case as.Kind == tableKind && onlyHere:
+	case as.Kind == tableKind && cannotForward:
 		include := metav1.IncludeObjectPolicy(r.URL.Query().Get("includeObject"))
 		if problems := validation.ValidateTableOptions(&metav1.TableOptions{IncludeObject: include}); len(problems) > 0 {
 			return apierrors.NewBadRequest(problems[0].Error())

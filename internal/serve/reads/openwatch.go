@@ -99,7 +99,7 @@ func (rd *read) fromState() (_ eventStream, size int, err error) {
 		return nil, 0, err
 	}
 	state := &initialState{snapshot: snapshot.Snapshot, endMarker: rd.endMarker}
-	if state.turnTo(""); rd.endMarker {
+	if state.loadPage(""); rd.endMarker {
 		size = state.estimate()
 	}
 	if resp != nil {
@@ -161,7 +161,8 @@ func (rd *read) fromRevision() (eventStream, error) {
 	}), nil
 }
 
-// follow returns the events of a subscription.
+// follow returns the events of a subscription. It turns the watch's bookmarks off if that has
+// no resourceVersion to put in them.
 func (rd *read) follow(subscription feed.Subscription) *mirrored {
 	if subscription.Unordered {
 		rd.bookmarks = false // but for the one that ends the initial state

@@ -61,8 +61,8 @@ var errNoRoute = apierrors.NewGenericServerResponse(http.StatusNotFound, "", sch
 type parseOptions struct {
 	// field, unless it is nil, is required beside the request's own selectors.
 	field fields.Selector
-	// onlyHere says that the request cannot be forwarded.
-	onlyHere bool
+	// cannotForward says that the request cannot be forwarded.
+	cannotForward bool
 }
 
 // parse fails, with a status, on a request that is invalid or that no mirror can answer.
@@ -88,7 +88,7 @@ func parse(resources *catalog.Catalog, r *Request, with parseOptions) (*query, e
 	if err := q.setSelector(namespace, name, options, with.field); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	if err := q.negotiate(r, with.onlyHere); err != nil {
+	if err := q.negotiate(r, with.cannotForward); err != nil {
 		return nil, err
 	}
 	if err = q.setFreshness(options); err == nil && q.verb == verbList {

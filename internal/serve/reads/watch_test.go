@@ -41,7 +41,7 @@ func watchOfState(t *testing.T, size int, endMarker bool) (*Watch, []string) {
 	}
 	src := &mirrored{subscription: subscription, format: wire.Format{Encoding: wire.JSON}, sent: 1}
 	src.initial = &initialState{snapshot: snapshot, endMarker: endMarker}
-	src.initial.turnTo("")
+	src.initial.loadPage("")
 	return &Watch{Framing: wire.JSON, events: src, streamingList: endMarker}, names
 }
 

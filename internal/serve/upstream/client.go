@@ -3,7 +3,7 @@
 // upstream answers at all.
 //
 // The main hazard is lending the gateway's rights to a caller. A Client therefore
-// has two doors. Its own requests are built here from a resource's path and options,
+// keeps two kinds of request apart. Its own are built here from a resource's path and options,
 // and never from a caller's URL. Everything else goes through As, with an Identity.
 package upstream
 

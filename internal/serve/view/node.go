@@ -120,7 +120,7 @@ func (v nodeView) Part(ctx context.Context, caller *access.Caller, info *request
 // partOf returns the part for a read. If optional is set, it returns nil unless the caller
 // is the node or has its grant.
 func (v nodeView) partOf(ctx context.Context, caller *access.Caller, info *request.RequestInfo, optional bool) (Part, error) {
-	part := &nodePart{views: v.views, rule: nodeRule{node: v.node, findsWildcard: optional}, caller: caller, info: info}
+	part := &nodePart{views: v.views, rule: nodeRule{node: v.node, ignoresWildcard: optional}, caller: caller, info: info}
 	switch {
 	case caller.Anonymous() && optional:
 		return nil, nil

@@ -18,16 +18,16 @@ import (
 // outside the view.
 type nodeRule struct {
 	node string
-	// findsWildcard spends a review on telling that grant from one on every API group, which
-	// includes it but does not mean it.
-	findsWildcard bool
+	// ignoresWildcard is set where a grant on every API group ("*") must not count as one on
+	// node.kubefan.io, since its holder did not ask for a view. Telling them apart costs a review.
+	ignoresWildcard bool
 }
 
 // unusedGroup is an API group that only a wildcard covers.
 const unusedGroup = "unused." + nodev1alpha1.GroupName
 
 func (r nodeRule) Key() string {
-	return NodePrefix + r.node + "/" + strconv.FormatBool(r.findsWildcard)
+	return NodePrefix + r.node + "/" + strconv.FormatBool(r.ignoresWildcard)
 }
 
 func (r nodeRule) Decide(u user.Info, info *request.RequestInfo, review access.Review) (access.Decision, error) {
@@ -40,7 +40,7 @@ func (r nodeRule) Decide(u user.Info, info *request.RequestInfo, review access.R
 	}
 
 	reason, refusal := review(inGroup(info, nodev1alpha1.GroupName))
-	if refusal == nil && r.findsWildcard {
+	if refusal == nil && r.ignoresWildcard {
 		if _, err := review(inGroup(info, unusedGroup)); !apierrors.IsForbidden(err) {
 			return access.Decision{Reason: reason, OutsideView: true}, err
 		}
