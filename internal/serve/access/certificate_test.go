@@ -38,7 +38,7 @@ func (x *fixture) trustNewAuthority() func() *http.Request {
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: AuthoritiesConfigMap},
 		Data:       map[string]string{"client-ca-file": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Raw}))},
 	})
-	pass(0)
+	fake.Pass(0)
 	return func() *http.Request {
 		r := get("", allSecrets)
 		r.TLS = &tls.ConnectionState{PeerCertificates: []*x509.Certificate{leaf}}
@@ -52,7 +52,7 @@ func TestCertificateIsRefusedOnceItsAuthorityIsNoLongerTrusted(t *testing.T) {
 		open := x.hold(request())
 		onSocket, err := x.c.Authenticate(request())
 		x.must(err)
-		pass(tooOld)
+		fake.Pass(tooOld)
 		x.expect(request(), http.StatusOK)
 		x.expectReviews(0, 1)
 
@@ -62,9 +62,9 @@ func TestCertificateIsRefusedOnceItsAuthorityIsNoLongerTrusted(t *testing.T) {
 		if err := x.c.Check(t.Context(), onSocket, fake.InfoOf(request())); codeOf(err) != http.StatusUnauthorized {
 			t.Errorf("a new channel on an old socket got %v, want 401", err)
 		}
-		pass(reauthorizeAfter)
+		fake.Pass(reauthorizeAfter)
 		open.Renew()
-		pass(0)
+		fake.Pass(0)
 		x.expectHolder(open, "Unauthorized")
 	})
 }

@@ -74,7 +74,7 @@ func withController(t *testing.T, test func(*testing.T, *fixture), prepare ...fu
 		x.must(err)
 		fake.Run(t, func(ctx context.Context) { pool.Run(ctx, func() {}) })
 		fake.Run(t, func(ctx context.Context) { x.c.Run(ctx, func() {}) })
-		pass(time.Millisecond)
+		fake.Pass(time.Millisecond)
 		test(t, x)
 	})
 }
@@ -84,12 +84,6 @@ func (x *fixture) must(err error) {
 	if err != nil {
 		x.t.Fatal(err)
 	}
-}
-
-// pass lets time pass, and all that is then due happen.
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
 }
 
 func get(token, path string) *http.Request {

@@ -7,6 +7,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubefan/kubefan/internal/testkit/fake"
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
@@ -24,7 +25,7 @@ func TestConstrainedGrantsCountOnlyWhileTheClusterHasTheFeature(t *testing.T) {
 		}
 
 		turnOff()
-		pass(tooOld)
+		fake.Pass(tooOld)
 		x.expect(asBob(), http.StatusForbidden)
 	})
 }

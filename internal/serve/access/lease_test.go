@@ -44,21 +44,21 @@ func TestDenialIsNotRemembered(t *testing.T) {
 func TestOpenWatchIsReviewedOnlyOnceItHasLapsedAndHasSomethingToSend(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		open := x.hold(get("alice", allSecrets))
-		pass(reauthorizeAfter - time.Second)
+		fake.Pass(reauthorizeAfter - time.Second)
 		open.Renew()
 		x.expectHolder(open, everything)
-		pass(time.Minute)
+		fake.Pass(time.Minute)
 		x.expectHolder(open, nothing)
 		x.expectReviews(1, 1)
 
 		open.Renew()
-		pass(0)
+		fake.Pass(0)
 		x.expectHolder(open, everything)
 
 		x.invalidate("alice")
-		pass(reauthorizeAfter)
+		fake.Pass(reauthorizeAfter)
 		open.Renew()
-		pass(0)
+		fake.Pass(0)
 		x.expectHolder(open, "Unauthorized")
 	})
 }
@@ -66,18 +66,18 @@ func TestOpenWatchIsReviewedOnlyOnceItHasLapsedAndHasSomethingToSend(t *testing.
 func TestOutageLeavesACallerWhatItHadUntilTheGraceEnds(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		open := x.hold(get("alice", allSecrets))
-		pass(reauthorizeAfter - time.Second)
+		fake.Pass(reauthorizeAfter - time.Second)
 		x.GoAway()
 
 		x.expectList("alice", http.StatusOK)
 		x.expect(get("alice", "/api/v1/pods"), http.StatusServiceUnavailable)
 		x.expectList("unknown", http.StatusServiceUnavailable)
 
-		pass(outageGrace)
+		fake.Pass(outageGrace)
 		x.expectList("alice", http.StatusOK)
 		x.expectHolder(open, oldChanges)
 
-		pass(2 * time.Second)
+		fake.Pass(2 * time.Second)
 		x.expectHolder(open, nothing)
 		x.expectList("alice", http.StatusServiceUnavailable)
 	})
@@ -90,7 +90,7 @@ func TestOldDecisionServesNoNewRequestWhileTheUpstreamIsThere(t *testing.T) {
 				x.Allow("a webhook says so")
 				open := x.hold(get("alice", allSecrets))
 				x.Refuse(isReview, status)
-				pass(tooOld)
+				fake.Pass(tooOld)
 
 				start := time.Now()
 				if _, err := x.authorize(get("alice", allSecrets), nil); !IsUndecided(err) || time.Since(start) > 0 {
@@ -117,18 +117,18 @@ func TestDenialByAServerThatIsStartingOnlyPausesAWatch(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withController(t, func(_ *testing.T, x *fixture) {
 				open := x.hold(get("alice", allSecrets))
-				pass(reauthorizeAfter)
+				fake.Pass(reauthorizeAfter)
 				x.SetReady(false)
 				deny(x)
 				open.Renew()
-				pass(time.Second)
+				fake.Pass(time.Second)
 				x.expectHolder(open, nothing)
 
 				x.SetReady(true)
 				x.SetToken("alice", fake.User("alice", "dev"))
 				x.Allow("")
 				open.Renew()
-				pass(time.Second)
+				fake.Pass(time.Second)
 				x.expectHolder(open, everything)
 			})
 		})
@@ -172,7 +172,7 @@ func TestLeaseThatNobodyHoldsIsForgotten(t *testing.T) {
 			t.Errorf("%d leases are kept, want all but the large one", n)
 		}
 
-		pass(reauthorizeAfter + outageGrace + time.Minute)
+		fake.Pass(reauthorizeAfter + outageGrace + time.Minute)
 		if leases, tokens := x.c.Stats().Leases, x.c.tokens.entries.Len(); leases != 1 || tokens != 0 {
 			t.Errorf("%d leases and %d tokens are kept, want only the held lease", leases, tokens)
 		}

@@ -32,7 +32,7 @@ func TestLostReferenceEndsOnlyThatNodesWatchOfThatObject(t *testing.T) {
 
 				x.Deny()
 				lose(x.c)
-				pass(0)
+				fake.Pass(0)
 
 				x.expectHolder(lost, "Forbidden")
 				x.expectHolder(otherSecret, everything)
@@ -46,16 +46,16 @@ func TestNodeAuthorizerThatLagsIsBelievedOnlyASecondAtATime(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		open := x.watchAsNode("n1", "lost")
 		x.c.Lose("n1", corev1.Resource("secrets"), "a", "lost")
-		pass(6 * time.Second)
+		fake.Pass(6 * time.Second)
 		x.expectHolder(open, nothing)
 		open.Renew()
-		pass(0)
+		fake.Pass(0)
 		x.expectHolder(open, everything)
 
 		x.Deny()
-		pass(time.Second)
+		fake.Pass(time.Second)
 		open.Renew()
-		pass(0)
+		fake.Pass(0)
 		x.expectHolder(open, "Forbidden")
 	})
 }

@@ -24,12 +24,12 @@ func TestChangeToRBACEndsAnOpenWatchAtOnce(t *testing.T) {
 				open, err := x.authorize(get("alice", allSecrets+"?watch=true"), func() { woken.Store(true) })
 				x.must(err)
 				x.expectList("alice", http.StatusOK)
-				pass(0)
+				fake.Pass(0)
 				woken.Store(false)
 
 				x.Deny()
 				revoke(x)
-				pass(0)
+				fake.Pass(0)
 
 				x.expectHolder(open, "Forbidden")
 				x.expectList("alice", http.StatusForbidden)
@@ -47,7 +47,7 @@ func TestChangeThatTakesNothingFromACallerCostsNoReview(t *testing.T) {
 
 		x.Put(readerBinding("others", "ops"), readerBinding("readers", "dev"), readerRole(append(readSecrets, readSecrets...)))
 		x.Delete(readerBinding("others"))
-		pass(2 * authorizerLag)
+		fake.Pass(2 * authorizerLag)
 
 		x.expectHolder(open, everything)
 		x.expectReviews(1, 1)
@@ -61,7 +61,7 @@ func TestBindingDeletedInAGapOfTheWatchIsNoticed(t *testing.T) {
 		x.EndWatches(proxy.Any, io.EOF)
 		x.Deny()
 		x.Delete(readerBinding("readers"))
-		pass(time.Second)
+		fake.Pass(time.Second)
 
 		x.expectHolder(open, "Forbidden")
 	})
@@ -83,7 +83,7 @@ func TestAuthorizerThatNamesARemovedBindingIsAskedUntilItAgreesOrNamesAnother(t 
 
 				x.Delete(readerBinding("readers"))
 				for range 10 {
-					pass(time.Second)
+					fake.Pass(time.Second)
 					x.expectHolder(open, nothing)
 				}
 				if n := x.Count(fake.IsAccessReview); n < 10 || n > 25 {
@@ -93,7 +93,7 @@ func TestAuthorizerThatNamesARemovedBindingIsAskedUntilItAgreesOrNamesAnother(t 
 				x.expect(get("alice", allSecrets+"?labelSelector=never-asked"), http.StatusServiceUnavailable)
 
 				test.catchUp(x)
-				pass(reviewRetryInterval)
+				fake.Pass(reviewRetryInterval)
 				x.expectHolder(open, test.holder)
 				x.expectList("alice", test.code)
 			})
@@ -105,7 +105,7 @@ func TestAuthorizerThatNeverAgreesEndsTheWatch(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		open := x.hold(get("alice", allSecrets))
 		x.Delete(readerBinding("readers"))
-		pass(outageGrace + time.Second)
+		fake.Pass(outageGrace + time.Second)
 		x.expectHolder(open, "Service Unavailable")
 	})
 }
@@ -114,16 +114,16 @@ func TestOutageDoesNotBringARemovedGrantBack(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		open := x.hold(get("alice", allSecrets))
 		x.Delete(readerBinding("readers"))
-		pass(time.Second)
+		fake.Pass(time.Second)
 
 		comeBack := x.GoAway()
-		pass(3 * time.Second)
+		fake.Pass(3 * time.Second)
 		x.expectHolder(open, nothing)
 		x.expectList("alice", http.StatusServiceUnavailable)
 
 		x.Put(readerBinding("readers", "dev"))
 		comeBack()
-		pass(3 * time.Second)
+		fake.Pass(3 * time.Second)
 		x.expectHolder(open, everything)
 	})
 }
@@ -134,7 +134,7 @@ func TestSecondBindingKeepsAWatchOpen(t *testing.T) {
 		open := x.hold(get("alice", allSecrets))
 
 		x.Delete(readerBinding("readers")) // which the authorizer goes on naming
-		pass(2 * authorizerLag)
+		fake.Pass(2 * authorizerLag)
 
 		x.expectHolder(open, everything)
 	})

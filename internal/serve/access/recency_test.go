@@ -15,11 +15,11 @@ func TestRequestsShareADecisionForFiveSeconds(t *testing.T) {
 		x.Allow("a webhook says so")
 		for range 5 {
 			x.expectList("alice", http.StatusOK)
-			pass(time.Second)
+			fake.Pass(time.Second)
 		}
 		x.expectReviews(1, 1)
 
-		pass(time.Millisecond)
+		fake.Pass(time.Millisecond)
 		x.expectList("alice", http.StatusOK)
 		x.expectReviews(2, 2)
 	})
@@ -30,11 +30,11 @@ func TestWatchedGrantAndTokenCostNoReviewUntilTheLeaseLapses(t *testing.T) {
 		token := x.podToken(nil)
 		for range 8 {
 			x.expectList(token, http.StatusOK)
-			pass(10 * time.Second)
+			fake.Pass(10 * time.Second)
 		}
 		x.expectReviews(1, 1)
 
-		pass(reauthorizeAfter - 79*time.Second)
+		fake.Pass(reauthorizeAfter - 79*time.Second)
 		x.expectList(token, http.StatusOK)
 		x.expectReviews(2, 2)
 	})
@@ -53,9 +53,9 @@ func TestGrantThatCouldBeReversedUnseenIsAskedAboutAgain(t *testing.T) {
 				token := x.podToken(nil)
 				x.expectList(token, http.StatusOK)
 				x.Deny()
-				pass(4 * time.Second)
+				fake.Pass(4 * time.Second)
 				x.expectList(token, http.StatusOK)
-				pass(tooOld - 4*time.Second)
+				fake.Pass(tooOld - 4*time.Second)
 				x.expectList(token, http.StatusForbidden)
 			}, prepare)
 		})
@@ -69,7 +69,7 @@ func TestWebhookThatIsAddedLaterEndsTheTrustInEarlierDecisions(t *testing.T) {
 
 		x.AddWebhookAuthorizer()
 		x.Deny()
-		pass(authorizersInterval)
+		fake.Pass(authorizersInterval)
 
 		x.expectList(token, http.StatusForbidden)
 	})
@@ -82,7 +82,7 @@ func TestGapInTheWatchOfRBACCostsOneReviewOfEach(t *testing.T) {
 
 		x.EndWatches(proxy.PathHas("/clusterroles"), io.EOF)
 		for range 3 {
-			pass(tooOld)
+			fake.Pass(tooOld)
 			x.expectList(token, http.StatusOK)
 		}
 		x.expectReviews(2, 2)
@@ -97,7 +97,7 @@ func TestGrantByABindingNeverSeenIsBelievedForASecond(t *testing.T) {
 		x.expectHolder(open, everything)
 
 		x.Deny()
-		pass(time.Second + time.Millisecond)
+		fake.Pass(time.Second + time.Millisecond)
 
 		x.expectHolder(open, nothing)
 		x.expectList("bob", http.StatusForbidden)
@@ -112,7 +112,7 @@ func TestNewBindingIsTrustedOnceItHasBeenSeen(t *testing.T) {
 
 		x.Put(readerBinding("new", "ops"))
 		for range 2 {
-			pass(tooOld)
+			fake.Pass(tooOld)
 			x.expectList("bob", http.StatusOK)
 		}
 		x.expectReviews(3, 2)

@@ -18,7 +18,7 @@ func (x *fixture) ask(requests *sync.WaitGroup, token string, n, want int) {
 	for i := range n {
 		requests.Go(func() { x.expect(get(token, fmt.Sprintf("/api/v1/namespaces/a/secrets/%d", i)), want) })
 	}
-	pass(0)
+	fake.Pass(0)
 }
 
 func TestOneCallerCannotCrowdOutTheReviewsOfOthers(t *testing.T) {

@@ -44,14 +44,14 @@ func TestTokenOfADeletedAccountOrPodIsRefusedAsSoonAsTheClusterRefusesIt(t *test
 		withController(t, func(_ *testing.T, x *fixture) {
 			token := x.podToken(nil)
 			x.expectList(token, http.StatusOK)
-			pass(20 * time.Second)
+			fake.Pass(20 * time.Second)
 
 			x.Delete(deleted)
-			pass(0)
+			fake.Pass(0)
 			x.expectList(token, http.StatusOK) // kube-apiserver's own cache still accepts it
 
 			x.invalidate(token)
-			pass(time.Second + time.Millisecond)
+			fake.Pass(time.Second + time.Millisecond)
 			x.expectList(token, http.StatusUnauthorized)
 		})
 	}
@@ -81,7 +81,7 @@ func TestTokenThatCouldBeRevokedUnseenIsAskedAboutAgain(t *testing.T) {
 				token := issue(x)
 				x.expectList(token, http.StatusOK)
 				x.invalidate(token)
-				pass(tooOld)
+				fake.Pass(tooOld)
 				x.expectList(token, http.StatusUnauthorized)
 			})
 		})
@@ -91,11 +91,11 @@ func TestTokenThatCouldBeRevokedUnseenIsAskedAboutAgain(t *testing.T) {
 func TestExpiredTokenIsNotServedFromMemoryEvenInAnOutage(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		token := x.podToken(nil)
-		pass(time.Hour - time.Second)
+		fake.Pass(time.Hour - time.Second)
 		x.expectList(token, http.StatusOK)
 
 		x.GoAway()
-		pass(2 * time.Second)
+		fake.Pass(2 * time.Second)
 		x.expectList(token, http.StatusServiceUnavailable)
 	}, func(_ *fake.Server, o *Options) { o.IgnoreRBAC = true })
 }
@@ -107,7 +107,7 @@ func TestChangedGroupsAreAuthorizedAnew(t *testing.T) {
 		})
 		x.expectList("alice", http.StatusOK)
 		x.SetToken("alice", fake.User("alice", "former"))
-		pass(tooOld)
+		fake.Pass(tooOld)
 		x.expectList("alice", http.StatusForbidden)
 	})
 }
@@ -121,7 +121,7 @@ func TestCallerThatWasAuthenticatedLongAgoIsCheckedAgain(t *testing.T) {
 		x.must(x.c.Check(t.Context(), caller, fake.InfoOf(r)))
 
 		x.invalidate("alice")
-		pass(tooOld)
+		fake.Pass(tooOld)
 
 		if err := x.c.Check(t.Context(), caller, fake.InfoOf(r)); codeOf(err) != http.StatusUnauthorized {
 			t.Errorf("got %v, want 401", err)

@@ -60,12 +60,6 @@ func (x *fixture) must(err error) {
 	}
 }
 
-// pass lets time pass, and all that is then due happen.
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
 func (x *fixture) tryOpen(resource string) (*Feed, error) {
 	return x.pool.Open(x.t.Context(), x.pool.catalog.Lookup(corev1.SchemeGroupVersion.WithResource(resource)), wire.Protobuf)
 }

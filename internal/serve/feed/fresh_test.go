@@ -39,7 +39,7 @@ func TestReadersOfAQuietResourceShareOneProbe(t *testing.T) {
 	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
 		f := x.open()
 		rv, want := x.WriteElsewhere(), now()
-		pass(time.Millisecond)
+		fake.Pass(time.Millisecond)
 
 		var readers sync.WaitGroup
 		for range 20 {
@@ -50,7 +50,7 @@ func TestReadersOfAQuietResourceShareOneProbe(t *testing.T) {
 			})
 		}
 		readers.Wait()
-		pass(time.Minute)
+		fake.Pass(time.Minute)
 
 		x.expectCount("barriers", isBarrier, 1)
 		x.expectCount("probes", proxy.IsProbe, 1)

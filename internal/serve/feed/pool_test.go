@@ -19,15 +19,15 @@ func TestMirrorStopsOnceNobodyHasReadItForAWhile(t *testing.T) {
 		x.Put(fake.Secret("a"))
 		for range 3 {
 			x.open()
-			pass(8 * time.Second)
+			fake.Pass(8 * time.Second)
 		}
 		s := x.watch(x.open())
-		pass(30 * time.Second)
+		fake.Pass(30 * time.Second)
 		x.must(x.expectChanges(s))
 		x.expectCount("fills", fake.IsFill, 1)
 
 		s.Close()
-		pass(12 * time.Second)
+		fake.Pass(12 * time.Second)
 		if watches, stored := x.Open(proxy.IsWatch), x.pool.stored.Load(); watches != 0 || stored != 0 {
 			t.Errorf("the idle mirror still has %d watches and %d bytes", watches, stored)
 		}
@@ -36,14 +36,14 @@ func TestMirrorStopsOnceNobodyHasReadItForAWhile(t *testing.T) {
 
 func TestWarmMirrorIsFilledUnaskedAndKept(t *testing.T) {
 	withPool(t, PoolOptions{IdleTimeout: 10 * time.Second, Warm: []WarmResource{{secrets, wire.Protobuf}}}, func(t *testing.T, x *fixture) {
-		pass(30 * time.Second)
+		fake.Pass(30 * time.Second)
 		if !x.pool.Warmed() || x.Open(fake.IsFill) != 1 || x.Count(fake.IsFill) != 1 {
 			t.Errorf("Warmed is %v after %d fills, of which %d are open", x.pool.Warmed(), x.Count(fake.IsFill), x.Open(fake.IsFill))
 		}
 
 		x.Hold(fake.IsFill)
 		x.EndWatches(proxy.Any, fake.ErrExpired)
-		pass(3 * time.Second)
+		fake.Pass(3 * time.Second)
 		x.expectCount("fills", fake.IsFill, 2)
 		if !x.pool.Warmed() {
 			t.Error("a refill made the pool unready")
@@ -57,7 +57,7 @@ var roomFor100K = PoolOptions{MemoryLimit: 100_000 * 4 / 3}
 func (x *fixture) putSized(secretBytes, configMapBytes int) {
 	x.Put(&corev1.Secret{ObjectMeta: fake.Meta("a"), Data: map[string][]byte{"a": make([]byte, secretBytes)}},
 		&corev1.ConfigMap{ObjectMeta: fake.Meta("a"), BinaryData: map[string][]byte{"a": make([]byte, configMapBytes)}})
-	pass(time.Second)
+	fake.Pass(time.Second)
 }
 
 func (x *fixture) expectTooLarge(resource string) {
@@ -78,7 +78,7 @@ func TestFillThatDoesNotFitLeavesTheOtherMirrorsAlone(t *testing.T) {
 
 		x.putSized(70_000, 10_000)
 		x.expectTooLarge("configmaps") // trying costs the upstream a list
-		pass(tooLargeRetryInterval)
+		fake.Pass(tooLargeRetryInterval)
 		_, err := x.tryOpen("configmaps")
 		x.must(err)
 	})
@@ -92,7 +92,7 @@ func TestGrowthPastTheLimitStopsTheLargestMirror(t *testing.T) {
 		x.must(err)
 
 		x.Put(&corev1.ConfigMap{ObjectMeta: fake.Meta("b"), BinaryData: map[string][]byte{"a": make([]byte, 30_000)}})
-		pass(time.Second)
+		fake.Pass(time.Second)
 
 		x.expectTooLarge("secrets")
 		x.expectNames(small, "a", "b")

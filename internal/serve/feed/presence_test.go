@@ -33,7 +33,7 @@ func TestObjectIsPresentOnlyWithItsUIDAndUntilItsDeletionBegins(t *testing.T) {
 			namesake, terminating := fake.Secret("a"), fake.Secret("a")
 			namesake.UID, terminating.DeletionTimestamp = "another", new(metav1.Now())
 			after := func(_ uint64, when string, want Presence) {
-				pass(0)
+				fake.Pass(0)
 				x.expectPresence(when, want)
 			}
 
@@ -52,7 +52,7 @@ func TestMirrorForPresenceKeepsNoContent(t *testing.T) {
 		secret.Annotations = map[string]string{"last-applied": "password"}
 		x.Put(secret)
 		x.pool.Presence(secrets, "", "", "")
-		pass(0)
+		fake.Pass(0)
 
 		if o, err := x.pool.feeds()[0].Get(wire.Key(secret.Namespace, secret.Name)); err != nil || bytes.Contains(o.Raw, []byte("password")) {
 			t.Errorf("it holds %+v, %v", o, err)
@@ -66,11 +66,11 @@ func TestPresenceIsUnknownDuringAnOutage(t *testing.T) {
 		x.open()
 
 		comeBack := x.GoAway()
-		pass(time.Second)
+		fake.Pass(time.Second)
 		x.expectPresence("in the outage", Unknown)
 
 		comeBack()
-		pass(3 * time.Second)
+		fake.Pass(3 * time.Second)
 		x.expectPresence("afterwards", Present)
 	})
 }
@@ -83,11 +83,11 @@ func TestPresenceIsUnknownUntilTheMirrorHasBeenComparedAfterAFault(t *testing.T)
 
 		release := x.Hold(isComparison)
 		x.EndWatches(isMirrorWatch, fake.ErrNoAnswer)
-		pass(20 * time.Second)
+		fake.Pass(20 * time.Second)
 		x.expectPresence("during the comparison", Unknown)
 
 		release()
-		pass(0)
+		fake.Pass(0)
 		x.expectPresence("afterwards", Present)
 	})
 }

@@ -15,13 +15,13 @@ func TestSelfCheckKeepsARightMirrorAndRefillsAWrongOne(t *testing.T) {
 		withPool(t, PoolOptions{SelfCheckInterval: 10 * time.Second}, func(t *testing.T, x *fixture) {
 			x.Put(fake.Secret("a"))
 			s := x.watch(x.open())
-			pass(15 * time.Second)
+			fake.Pass(15 * time.Second)
 			x.must(x.expectChanges(s))
 			x.expectCount("comparisons", isComparison, 1)
 
 			x.PutUnreported(fake.Secret(lost))
 			x.Put(fake.Secret("c"))
-			pass(15 * time.Second)
+			fake.Pass(15 * time.Second)
 
 			if err := x.expectChanges(s, "ADDED c"); !apierrors.IsResourceExpired(err) || x.pool.Stats().Mismatches != 1 {
 				t.Errorf("the watch has %v after %d mismatches, want 410 after one", err, x.pool.Stats().Mismatches)
@@ -37,7 +37,7 @@ func TestNothingIsAppliedOrProvenAfterAFaultUntilAComparisonSucceeds(t *testing.
 		recovered := x.Refuse(isComparison, fake.ErrInternal)
 		x.EndWatches(proxy.Any, fake.ErrNoAnswer)
 		x.Put(fake.Secret("a"))
-		pass(20 * time.Second)
+		fake.Pass(20 * time.Second)
 
 		x.must(x.expectChanges(s))
 		if err := f.WaitFresh(t.Context(), now()); !apierrors.IsServiceUnavailable(err) {
@@ -48,7 +48,7 @@ func TestNothingIsAppliedOrProvenAfterAFaultUntilAComparisonSucceeds(t *testing.
 		}
 
 		recovered()
-		pass(2 * maxCheckPause)
+		fake.Pass(2 * maxCheckPause)
 		x.must(x.expectChanges(s, "ADDED a"))
 	})
 }

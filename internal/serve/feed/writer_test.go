@@ -28,7 +28,7 @@ func TestReadersShareOneFillAndTheChangesAfterIt(t *testing.T) {
 
 		x.Put(fake.Secret("c"), fake.Secret("a"))
 		x.Delete(fake.Secret("b"))
-		pass(0)
+		fake.Pass(0)
 
 		x.must(x.expectChanges(s, "ADDED c", "MODIFIED a", "DELETED b"))
 		x.expectCount("watches", proxy.IsWatch, 1)
@@ -45,7 +45,7 @@ func TestFillThatIsCutShortServesNothing(t *testing.T) {
 		}
 
 		x.StallStatesAfter(0)
-		pass(time.Second)
+		fake.Pass(time.Second)
 		x.expectNames(x.open(), "a", "b")
 	})
 }
@@ -66,12 +66,12 @@ func TestRefusedResourceIsNotAskedForAgainAtOnce(t *testing.T) {
 			if refusal, ok := errors.AsType[*NotMirroredError](err); !ok || refusal.Kind != status.NotPermitted {
 				t.Errorf("Open failed with %v, want a NotMirroredError", err)
 			}
-			pass(time.Second)
+			fake.Pass(time.Second)
 		}
 		x.expectCount("fills", fake.IsFill, 1)
 
 		grant()
-		pass(refusedRetryInterval)
+		fake.Pass(refusedRetryInterval)
 		x.open()
 	})
 }
@@ -85,11 +85,11 @@ func TestRefusalByAServerThatIsStartingIsAnOutage(t *testing.T) {
 		if _, err := x.tryOpen("pods"); !apierrors.IsServiceUnavailable(err) {
 			t.Errorf("a fill failed with %v, want 503", err)
 		}
-		pass(3 * time.Second)
+		fake.Pass(3 * time.Second)
 
 		started()
 		x.Put(fake.Secret("a"))
-		pass(time.Second)
+		fake.Pass(time.Second)
 		x.must(x.expectChanges(s, "ADDED a"))
 	})
 }
@@ -100,7 +100,7 @@ func TestMirrorThatMayNoLongerBeWatchedStops(t *testing.T) {
 		s := x.watch(f)
 		x.Refuse(proxy.IsWatch, fake.ErrForbidden)
 		x.EndWatches(proxy.Any, io.EOF)
-		pass(time.Second)
+		fake.Pass(time.Second)
 
 		if _, refused := x.pool.Peek(f.Resource, wire.Protobuf); !refused || !errors.Is(x.expectChanges(s), io.EOF) {
 			t.Errorf("refused is %v and the watch has %v, want true and a clean end", refused, x.expectChanges(s))
@@ -113,12 +113,12 @@ func TestWatchIsResumedWithoutAGapAndComparedOnlyAfterAFault(t *testing.T) {
 		withPool(t, PoolOptions{}, func(_ *testing.T, x *fixture) {
 			s := x.watch(x.open())
 			x.Put(fake.Secret("before"))
-			pass(0)
+			fake.Pass(0)
 
 			x.EndWatches(proxy.Any, how)
 			x.Put(fake.Secret("between"))
 			x.Delete(fake.Secret("between"))
-			pass(5 * time.Second)
+			fake.Pass(5 * time.Second)
 
 			x.must(x.expectChanges(s, "ADDED before", "ADDED between", "DELETED between"))
 			x.expectCount("fills", fake.IsFill, 1)
@@ -149,7 +149,7 @@ func TestMirrorThatCannotBeFollowedEndsItsWatchesWith410AndIsRefilled(t *testing
 				comeBack := x.GoAway()
 				test.meanwhile(x, before)
 				comeBack()
-				pass(3 * time.Second)
+				fake.Pass(3 * time.Second)
 
 				if err := x.expectChanges(s); !apierrors.IsResourceExpired(err) {
 					t.Errorf("the watch has %v, want 410", err)
@@ -165,7 +165,7 @@ func TestPatchReleaseKeepsTheMirror(t *testing.T) {
 		s := x.watch(x.open())
 		x.SetRelease("v1.37.9-eks-1")
 		x.EndWatches(proxy.Any, io.EOF)
-		pass(time.Second)
+		fake.Pass(time.Second)
 		x.must(x.expectChanges(s))
 	})
 }

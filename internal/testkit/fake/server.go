@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -82,6 +83,12 @@ func Run(t *testing.T, run func(context.Context)) {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() { run(klog.NewContext(t.Context(), logr.Discard())) })
+}
+
+// Pass lets time pass, and all that is then due happen.
+func Pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
 }
 
 // SetReady says what /readyz answers.
