@@ -12,11 +12,11 @@ import (
 	"github.com/kubefan/kubefan/internal/testkit/fake"
 )
 
-// ask starts n requests that each need a review of their own.
-func (x *fixture) ask(requests *sync.WaitGroup, token string, n, want int) {
+// ask starts n requests that each need a review of their own, and expects them to succeed.
+func (x *fixture) ask(requests *sync.WaitGroup, token string, n int) {
 	x.SetToken(token, fake.User(token, "dev"))
 	for i := range n {
-		requests.Go(func() { x.expect(get(token, fmt.Sprintf("/api/v1/namespaces/a/secrets/%d", i)), want) })
+		requests.Go(func() { x.expect(get(token, fmt.Sprintf("/api/v1/namespaces/a/secrets/%d", i)), http.StatusOK) })
 	}
 	fake.Pass(0)
 }
@@ -25,12 +25,12 @@ func TestOneCallerCannotCrowdOutTheReviewsOfOthers(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		release := x.Hold(fake.IsAccessReview)
 		var requests sync.WaitGroup
-		x.ask(&requests, "greedy", 2*reviewsAtOnce, http.StatusOK)
-		x.ask(&requests, "modest", 1, http.StatusOK)
+		x.ask(&requests, "greedy", 2*reviewsAtOnce)
+		x.ask(&requests, "modest", 1)
 		x.expectReviews(2, reviewsPerFlow+1)
 
 		for _, token := range []string{"a", "b", "c"} {
-			x.ask(&requests, token, reviewsPerFlow, http.StatusOK)
+			x.ask(&requests, token, reviewsPerFlow)
 		}
 		x.expectReviews(5, reviewsAtOnce)
 		release()
@@ -43,7 +43,7 @@ func TestCallerWhoseQueueIsFullGets429(t *testing.T) {
 		x.c.reviews.accesses.maxQueued = 20
 		release := x.Hold(fake.IsAccessReview)
 		var requests sync.WaitGroup
-		x.ask(&requests, "alice", 20, http.StatusOK)
+		x.ask(&requests, "alice", 20)
 
 		x.expectList("alice", http.StatusTooManyRequests)
 
@@ -62,7 +62,7 @@ func TestReviewsKeepToTheirBudget(t *testing.T) {
 		x.c.reviews.budget = rate.NewLimiter(10, 1)
 		start := time.Now()
 		var requests sync.WaitGroup
-		x.ask(&requests, "alice", 21, http.StatusOK)
+		x.ask(&requests, "alice", 21)
 		requests.Wait()
 		if took := time.Since(start).Round(time.Millisecond); took != 2*time.Second {
 			t.Errorf("21 reviews at 10 a second took %v", took)

@@ -27,7 +27,7 @@ func TestReadersShareOnlyACallThatWasSentAfterTheyArrived(t *testing.T) {
 		var readers sync.WaitGroup
 		send, start := numbering(), time.Now()
 		arrivals := []int{0, 100, 900, 1500, 4000}
-		got := make([]int, len(arrivals))
+		got := make([]int, len(arrivals)+1)
 		for i, ms := range arrivals {
 			readers.Go(func() {
 				time.Sleep(time.Duration(ms) * time.Millisecond)
@@ -35,9 +35,9 @@ func TestReadersShareOnlyACallThatWasSentAfterTheyArrived(t *testing.T) {
 			})
 		}
 		readers.Wait()
-		late, _ := shared.Do(t.Context(), start, send)
+		got[len(arrivals)], _ = shared.Do(t.Context(), start, send) // it arrived long ago, and asks only now
 
-		if got, want := append(got, late), []int{1, 2, 2, 3, 4, 4}; !slices.Equal(got, want) {
+		if want := []int{1, 2, 2, 3, 4, 4}; !slices.Equal(got, want) {
 			t.Errorf("the readers got the calls %v, want %v", got, want)
 		}
 	})

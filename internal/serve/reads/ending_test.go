@@ -49,7 +49,7 @@ var endings = map[string]struct {
 }
 
 // forEachEnding runs a test for each kind of watch and each way in which that can end.
-func forEachEnding(t *testing.T, test func(t *testing.T, x *fixture, open func(query string) *Watch, end func(*Watch) []string)) {
+func forEachEnding(t *testing.T, test func(t *testing.T, open func(query string) *Watch, end func(*Watch) []string)) {
 	for kind, open := range watchKinds {
 		for how, ending := range endings {
 			relayed := kind == "forwarded" || kind == "relayed in place of a probe"
@@ -62,7 +62,7 @@ func forEachEnding(t *testing.T, test func(t *testing.T, x *fixture, open func(q
 						x.expect(secrets, "list a b c") // so that the fill is not stalled too
 						x.StallStatesAfter(2)
 					}
-					test(t, x, func(query string) *Watch { return open(x, "?watch=true&timeoutSeconds=60"+query) }, func(w *Watch) (got []string) {
+					test(t, func(query string) *Watch { return open(x, "?watch=true&timeoutSeconds=60"+query) }, func(w *Watch) (got []string) {
 						ending.end(x, w)
 						for range 3 {
 							if got = append(got, next(w, 1)...); slices.Contains(got, "closed") {
@@ -80,7 +80,7 @@ func forEachEnding(t *testing.T, test func(t *testing.T, x *fixture, open func(q
 
 func TestEveryEndWithinTheInitialStateIs410(t *testing.T) {
 	for _, query := range []string{"", "&allowWatchBookmarks=true"} {
-		forEachEnding(t, func(t *testing.T, _ *fixture, open func(string) *Watch, end func(*Watch) []string) {
+		forEachEnding(t, func(t *testing.T, open func(string) *Watch, end func(*Watch) []string) {
 			w := open(query)
 			got := append(next(w, 1), end(w)...)
 			if got = slices.DeleteFunc(got, func(e string) bool { return e == "ADDED b" }); !slices.Equal(got, []string{"ADDED a", "ERROR 410", "closed"}) {
@@ -92,7 +92,7 @@ func TestEveryEndWithinTheInitialStateIs410(t *testing.T) {
 
 // Its client knows that the state is incomplete, and would take a bookmark for a place to resume from.
 func TestStreamingListThatIsCutShortGetsNeither410NorABookmark(t *testing.T) {
-	forEachEnding(t, func(t *testing.T, _ *fixture, open func(string) *Watch, end func(*Watch) []string) {
+	forEachEnding(t, func(t *testing.T, open func(string) *Watch, end func(*Watch) []string) {
 		w := open(streaming)
 		got := append(next(w, 1), end(w)...)
 		if slices.ContainsFunc(got, func(e string) bool { return e == "ERROR 410" || e == "state ends" || e[0] == 'B' }) {
