@@ -137,6 +137,17 @@ func (s *fakeServer) releaseUpTo(filter string, last *corev1.Secret) {
 	s.edit(func() { s.paused[filter] = int(parseRevision(last.ResourceVersion)) })
 }
 
+// releaseOne lets a paused watch that has sent its list advance by one revision.
+func (s *fakeServer) releaseOne(filter string) {
+	s.edit(func() {
+		for w := range s.watches {
+			if w.filter == filter {
+				w.released = min(w.sent+1, len(s.history))
+			}
+		}
+	})
+}
+
 var (
 	errForbidden   = apierrors.NewForbidden(corev1.Resource("secrets"), "", errors.New("no grant"))
 	errUnavailable = apierrors.NewServiceUnavailable("try later")
@@ -343,6 +354,7 @@ func statusOf(err *apierrors.StatusError) metav1.Status {
 type fakeWatch struct {
 	*fakeRequest
 	sent        int // the revision up to which it has been sent everything
+	released    int // the revision up to which releaseOne lets it go despite a pause
 	owesList    bool
 	bookmarkDue bool
 	expired     bool
@@ -425,7 +437,7 @@ func (s *fakeServer) nextEvents(w *fakeWatch) (events []fakeEvent) {
 		}
 		addBookmark(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
 	}
-	for ; w.sent < upTo; w.sent++ {
+	for ; !w.owesList && w.sent < max(upTo, w.released); w.sent++ {
 		switch c := s.history[w.sent]; {
 		case w.matches(c.old) && w.matches(c.new):
 			add(watch.Modified, c.new)

@@ -34,7 +34,7 @@ func (sub *subscription) beginHandover(to *informer) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		if err != nil && sub.handover == h {
-			sub.attach(to)
+			sub.attach(to, max(sub.receivedUpTo, from.progress))
 		}
 		k.plan() // finishes this handover, and all others that are ready, in one step
 	})

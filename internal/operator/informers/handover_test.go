@@ -1,6 +1,10 @@
 package informers
 
-import "testing"
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // bothDirections runs a test of a handover twice: onto a wider informer that arrives, and back when
 // that goes. move starts the handover of u, from the informer with one filter to that with another.
@@ -149,27 +153,88 @@ func TestHandoverLetsGoOfTheOldInformersObjects(t *testing.T) {
 	})
 }
 
-func TestDeletionIsReportedAfterATermSkippedItAndMovedToALaggingInformer(t *testing.T) {
-	t.Skip("known bug: decideRemoval keeps a member because of a state that the subscription ignores as a repeat")
-	withPool(t, func(_ *testing.T, f *fixture) {
-		a := f.put("a", "team=a")
-		wide := f.use("all")
-		u := f.use("tier=web", "team=a")
-		u.wantEvents(added(a))
-		f.pause("all")
-		f.put("a", "tier=web")
-		f.delete("a")
+// skipAndMoveToLagging makes some changes that tier=web skips in a relist, and then moves that term
+// back to the informer of all objects. That one is paused before the changes, and still serves
+// team=a. a has team=a at first.
+func skipAndMoveToLagging(f *fixture, changes func()) *user {
+	a := f.put("a", "team=a")
+	wide := f.use("all")
+	u := f.use("tier=web", "team=a")
+	u.wantEvents(added(a))
+	f.pause("all")
+	changes()
 
-		// tier=web gets its own informer, whose list skips both changes. Then it moves back to the
-		// lagging one, which team=a has never left.
-		f.pause("team=a")
-		wide.Stop()
-		advance(longEnough)
-		f.use("all")
-		f.wantWatches("all")
+	f.pause("team=a")
+	wide.Stop()
+	advance(longEnough)
+	f.use("all")
+	f.wantWatches("all")
+	return u
+}
+
+func TestDeletionIsReportedAfterATermSkippedItAndMovedToALaggingInformer(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		var moved *corev1.Secret
+		u := skipAndMoveToLagging(f, func() {
+			moved = f.put("a", "tier=web")
+			f.delete("a")
+		})
 
 		f.resume("all")
+		u.wantEvents(updated(moved), deleted(moved))
+	})
+}
+
+func TestDeletionIsReportedWhenOnlyTheTermThatSkippedItIsLeft(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		var both *corev1.Secret
+		u := skipAndMoveToLagging(f, func() {
+			both = f.put("a", "tier=web,team=a")
+			f.delete("a")
+		})
+		f.releaseUpTo("all", both)
+		u.wantEvents(updated(both))
+		u.SetTerms(termsOf(plainPolicy, "tier=web"))
+
+		f.resume("all")
+		u.wantEvents(deleted(both))
+	})
+}
+
+func TestHandoverDuringAPendingRemovalRepeatsNothing(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		a := f.put("a", "team=a")
+		u := f.use("tier=web", "team=a")
+		f.pause("team=a")
+		b := f.put("b", "team=a")
+		f.use("all")
+		f.put("a", "team=a")
+		both := f.put("a", "tier=web,team=a")
+		f.delete("a")
+		u.wantEvents(added(a), updated(both))
+
+		f.releaseUpTo("team=a", b)
+
+		u.wantEvents(added(b), deleted(both))
+	})
+}
+
+func TestHandoverThatGivesUpDoesNotBringBackADeletedObject(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		u := f.use("tier=web")
+		f.pause("all")
+		wide := f.use("all")
+		a, brief := f.put("a", "tier=web"), f.put("brief", "tier=web")
+		f.delete("brief")
+		u.wantEvents(added(a), added(brief), deleted(brief))
+		f.releaseUpTo("all", a)
+		f.wantWatches("all")
+
+		f.releaseUpTo("tier=web", brief) // the next informer's list is from before the deletion
+		wide.Stop()
 		advance(longEnough)
-		u.wantEvents(deleted(a))
+
+		f.wantWatches("tier=web")
+		u.wantEvents()
 	})
 }

@@ -51,6 +51,9 @@ type change struct {
 	// last is a deleted object's final state, if the server sent it.
 	last     *entry
 	revision revision
+	// earliest is the first revision that a relist skipped, or 0 for a watch event. The object may
+	// have changed at any revision from there on.
+	earliest revision
 	initial  bool // it comes from a first list, as in client-go's isInInitialList
 	// rewound says to accept the change even if a higher revision has been seen. Either the server
 	// has gone back in time, as after a restore of etcd, or its revisions are not numbers.
@@ -135,6 +138,7 @@ func (i *informer) update(apply func()) {
 		// therefore have dropped an object that this informer has had all along.
 		for _, sub := range i.subscriptions.all() {
 			if sub.source == i && i.refusal() != nil {
+				sub.receivedUpTo = 0
 				sub.replaySource()
 			}
 		}
@@ -175,6 +179,7 @@ func (i *informer) replace(entries []*entry, at revision) {
 			clear(sub.removedAt)
 		}
 	}
+	earliest := i.completeUpTo() + 1
 	i.advanceTo(at)
 	i.listed = true
 
@@ -197,7 +202,7 @@ func (i *informer) replace(entries []*entry, at revision) {
 		changes = append(changes, change{key: key, old: old, revision: at})
 	}
 	for _, c := range changes {
-		c.initial, c.rewound = !i.synced, rewound
+		c.earliest, c.initial, c.rewound = earliest, !i.synced, rewound
 		i.dispatch(c)
 	}
 	i.forgetWrites()

@@ -12,9 +12,16 @@ type overlayEntry struct {
 
 // setOverlay records an object's state at a revision, unless a state as new is already known.
 func (i *informer) setOverlay(key types.NamespacedName, e *entry, at revision) {
-	if o := i.overlay.get(key); at > i.progress && (o == nil || at > o.revision) {
+	if o := i.overlay.get(key); !i.canForget(key, at) && (o == nil || at > o.revision) {
 		i.overlay.set(key, &overlayEntry{e, at})
 	}
+}
+
+// canForget reports whether readers see a write at this revision with no record of it. That takes
+// more than the informer's progress: during a pending removal, a selection keeps a state that may
+// be older than the write, although the informer has dropped it.
+func (i *informer) canForget(key types.NamespacedName, at revision) bool {
+	return at <= i.progress && !i.kind.removalPendingSince(key, at)
 }
 
 // overlayFor returns an object's overlay entry, or nil if it has none that is ahead of the

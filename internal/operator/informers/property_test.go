@@ -12,12 +12,9 @@ import (
 	"github.com/kubefan/kubefan/internal/testkit/property"
 )
 
-// A selection of two overlapping terms meets random writes, stalls, relists and handovers. Since
-// every write is reported to the pool, each read must equal the server's state. The handler must get
-// each object's states in order, and end up with the server's state too.
-//
-// With other seeds, about one case in a thousand meets one of the bugs whose tests are skipped in
-// handover_test.go and writes_test.go.
+// A selection of two overlapping terms meets random writes, stalls, relists and handovers. A read
+// must find an object as the last write that was reported to the pool left it, or as another client
+// has since. The handler must get each object's states in order, and end up with the server's state.
 func TestReadsAndHandlersStayRightWhateverTheInformersDo(t *testing.T) {
 	var (
 		names     = rapid.SampledFrom([]string{"a", "b"})
@@ -31,24 +28,55 @@ func TestReadsAndHandlersStayRightWhateverTheInformersDo(t *testing.T) {
 			u := f.use("tier=web", "team=a")
 			var wide *user
 			selected := map[string]*corev1.Secret{}
+			// readable has the states that a read may find, by name. "" stands for none.
+			readable := map[string][]string{"a": {""}, "b": {""}}
+			changed := func(t *rapid.T, name string, secret *corev1.Secret) {
+				state := ""
+				if delete(selected, name); secret != nil && len(secret.Labels) > 0 {
+					selected[name], state = secret, stateOf(secret)
+				}
+				switch {
+				case rapid.Bool().Draw(t, "by another client"):
+					readable[name] = append(readable[name], state)
+					return
+				case secret != nil:
+					f.wrote(secret)
+				default:
+					f.wroteWithNoResult(name)
+				}
+				readable[name] = []string{state}
+			}
+			read := func(t *rapid.T) {
+				listed := u.list(Query{})
+				for name, want := range readable {
+					var got, inList string
+					if n := slices.IndexFunc(listed, func(state string) bool { return strings.HasPrefix(state, name+"@") }); n >= 0 {
+						inList = listed[n]
+					}
+					if object := u.get(name); object != nil {
+						got = stateOf(object)
+					}
+					if !slices.Contains(want, got) || !slices.Contains(want, inList) {
+						t.Fatalf("%s: Get found %q and List %q, want one of %q", name, got, inList, want)
+					}
+				}
+			}
 
 			t.Repeat(map[string]func(*rapid.T){
 				"put": func(t *rapid.T) {
-					secret := f.wrote(f.put(names.Draw(t, "name"), labelSets.Draw(t, "labels")))
-					if selected[secret.Name] = secret; len(secret.Labels) == 0 {
-						delete(selected, secret.Name)
-					}
+					name := names.Draw(t, "name")
+					changed(t, name, f.put(name, labelSets.Draw(t, "labels")))
 				},
 				"delete": func(t *rapid.T) {
 					name := names.Draw(t, "name")
 					f.delete(name)
-					f.wroteWithNoResult(name)
-					delete(selected, name)
+					changed(t, name, nil)
 				},
-				"pause":  func(t *rapid.T) { f.pause(filters.Draw(t, "filter")) },
-				"resume": func(t *rapid.T) { f.resume(filters.Draw(t, "filter")) },
-				"relist": func(t *rapid.T) { f.expire(filters.Draw(t, "filter")) },
-				"wait":   func(*rapid.T) { advance(probeTime) },
+				"pause":                  func(t *rapid.T) { f.pause(filters.Draw(t, "filter")) },
+				"let one change through": func(t *rapid.T) { f.releaseOne(filters.Draw(t, "filter")) },
+				"resume":                 func(t *rapid.T) { f.resume(filters.Draw(t, "filter")) },
+				"relist":                 func(t *rapid.T) { f.expire(filters.Draw(t, "filter")) },
+				"wait":                   func(*rapid.T) { advance(probeTime) },
 				"start or stop a wider selection": func(*rapid.T) {
 					if wide == nil {
 						wide = f.use("all")
@@ -57,7 +85,7 @@ func TestReadsAndHandlersStayRightWhateverTheInformersDo(t *testing.T) {
 						wide = nil
 					}
 				},
-				"read": func(*rapid.T) { u.wantObjects(slices.Collect(maps.Values(selected))...) },
+				"read": read,
 				"":     func(*rapid.T) { advance(0) },
 			})
 

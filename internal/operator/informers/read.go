@@ -151,16 +151,26 @@ func (s *Selection) memberForRead(key types.NamespacedName) *member {
 	if m != nil {
 		newsFrom = m.revision + 1
 	}
+	var goneAt revision // at which a pending removal is known to end in deletion
+	overlayFor := (*informer).overlayFor
 	if removal := s.pendingRemovals[key]; removal != nil {
-		newsFrom = max(newsFrom, removal.revision)
 		if decision, _ := s.decideRemoval(key, removal, (*informer).completeUpTo); decision == removeMember {
-			m = nil
+			m, goneAt, newsFrom = nil, removal.revision, max(newsFrom, removal.revision)
+		} else {
+			// A relist may have skipped a write, so entries that an informer has passed count too.
+			from := max(newsFrom, removal.earliest)
+			newsFrom, overlayFor = from, func(i *informer, key types.NamespacedName) *overlayEntry {
+				if o := i.overlay.get(key); o != nil && o.revision >= from {
+					return o
+				}
+				return i.overlayFor(key)
+			}
 		}
 	}
 
 	superseded := false
 	for sub := range s.subscriptionsIn(key.Namespace) {
-		o := sub.source.overlayFor(key)
+		o := overlayFor(sub.source, key)
 		superseded = superseded || o != nil && o.revision >= newsFrom
 	}
 	if !superseded {
@@ -169,10 +179,14 @@ func (s *Selection) memberForRead(key types.NamespacedName) *member {
 	var newest *member
 	for sub := range s.subscriptionsIn(key.Namespace) {
 		e := sub.source.objects.get(key)
-		if o := sub.source.overlayFor(key); o != nil {
+		if o := overlayFor(sub.source, key); o != nil {
 			e = o.entry
 		}
-		if sub.accepts(e) && (newest == nil || e.revision > newest.revision) {
+		// A lagging informer must not bring back an object that is known to have gone since.
+		if !sub.accepts(e) || m == nil && e.revision <= max(goneAt, sub.removedAt[key], sub.receivedUpTo) {
+			continue
+		}
+		if newest == nil || e.revision > newest.revision {
 			newest = &member{e, sub.item(e)}
 		}
 	}

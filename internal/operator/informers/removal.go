@@ -1,6 +1,10 @@
 package informers
 
-import "k8s.io/apimachinery/pkg/types"
+import (
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // A pendingRemoval marks a member that has stopped matching one of its selection's terms.
 //
@@ -8,8 +12,10 @@ import "k8s.io/apimachinery/pkg/types"
 // have moved into another term, whose informer has yet to say so. It therefore stays a member, and
 // handlers are told nothing, until no other term can have matched it at that revision.
 type pendingRemoval struct {
-	revision revision // at which the object left the term
-	last     *entry   // its final state, or nil if that is unknown
+	// The member's state was current before earliest, and the object had left the term by revision.
+	// The two are usually equal, but a relist does not tell when the object left.
+	earliest, revision revision
+	last               *entry // its final state, or nil if that is unknown
 	// matches has what is known about each term at that revision, from its own watch or from asking
 	// the server.
 	matches map[*subscription]termMatch
@@ -47,7 +53,16 @@ func (s *Selection) beginRemoval(sub *subscription, c change) {
 			removal.matches[sub] = notMatched
 		}
 	case c.revision > m.revision || c.rewound:
-		s.setPendingRemoval(c.key, &pendingRemoval{c.revision, c.last, map[*subscription]termMatch{sub: notMatched}, false})
+		earliest := cmp.Or(c.earliest, c.revision)
+		if c.old.revision > m.revision {
+			earliest = m.revision // the selection has skipped a state, so the member was outdated before
+		}
+		s.setPendingRemoval(c.key, &pendingRemoval{
+			earliest: earliest,
+			revision: c.revision,
+			last:     c.last,
+			matches:  map[*subscription]termMatch{sub: notMatched},
+		})
 	}
 }
 
@@ -57,7 +72,7 @@ func (s *Selection) recheckMembers() {
 	for namespace := range s.namespacesToRecheck {
 		for key, m := range s.members.in(namespace) {
 			if s.pendingRemovals[key] == nil && !s.anySourceHas(key, m) {
-				s.setPendingRemoval(key, &pendingRemoval{revision: m.revision, matches: map[*subscription]termMatch{}, fromRecheck: true})
+				s.setPendingRemoval(key, &pendingRemoval{earliest: m.revision, revision: m.revision, matches: map[*subscription]termMatch{}, fromRecheck: true})
 			}
 			s.settleRemoval(key)
 		}
@@ -65,12 +80,12 @@ func (s *Selection) recheckMembers() {
 	clear(s.namespacesToRecheck)
 }
 
-// anySourceHas reports whether some subscription has the member's state, or a newer one. An older
-// state does not count: when that one leaves its term, beginRemoval will ignore the change as old,
-// and the member would stay for ever.
+// anySourceHas reports whether some subscription has the member's state. An older state does not
+// count: when that one leaves its term, beginRemoval will ignore the change as old, and the member
+// would stay for ever. Nor does a newer one, which settleRemoval has yet to pass on.
 func (s *Selection) anySourceHas(key types.NamespacedName, m *member) bool {
 	for sub := range s.subscriptionsIn(key.Namespace) {
-		if e := sub.source.objects.get(key); sub.selects(e) && e.revision >= m.revision {
+		if e := sub.source.objects.get(key); sub.selects(e) && e.revision == m.revision {
 			return true
 		}
 	}
@@ -86,6 +101,20 @@ func (s *Selection) setPendingRemoval(key types.NamespacedName, removal *pending
 		s.pendingRemovals[key] = removal
 	}
 	s.kind.removalCount += len(s.pendingRemovals)
+}
+
+// removalPendingSince reports whether any selection has a pending removal of a member whose state
+// may have been outdated at a revision.
+func (k *kind) removalPendingSince(key types.NamespacedName, at revision) bool {
+	if k.removalCount == 0 {
+		return false
+	}
+	for s := range k.selections {
+		if removal := s.pendingRemovals[key]; removal != nil && removal.earliest <= at {
+			return true
+		}
+	}
+	return false
 }
 
 // decideRemoval works out from the informers whether a member stays or goes, and changes nothing.
@@ -137,6 +166,16 @@ func (s *Selection) settleRemoval(key types.NamespacedName) (askAbout *subscript
 	switch decision {
 	case keepMember:
 		s.setPendingRemoval(key, nil)
+		// The state that keeps the member may be one that its subscription never passed on, because
+		// it is from before receivedUpTo.
+		for sub := range s.subscriptionsIn(key.Namespace) {
+			if sub.source == nil {
+				continue
+			}
+			if e := sub.source.objects.get(key); sub.accepts(e) && e.revision <= sub.receivedUpTo {
+				s.addOrUpdate(sub, change{key: key, new: e, revision: e.revision})
+			}
+		}
 	case removeMember:
 		s.remove(key, removal)
 		for sub, match := range removal.matches {

@@ -18,8 +18,9 @@ type subscription struct {
 	source  *informer         // serves it now; nil only until the next plan
 	target  *informer         // should serve it; differs from source during a move
 	selects func(*entry) bool // applies the term's filter to an entry of source
-	// receivedUpTo is the revision up to which an earlier source delivered every change. The
-	// present source's changes up to there are repeats.
+	// receivedUpTo is the revision that an earlier source had reached. The present source's changes
+	// up to there must not bring back an object that has gone. They still apply to members, since
+	// the earlier source may have skipped them in a relist.
 	receivedUpTo revision
 	handover     *handover // nil unless one is under way
 	// removedAt has, for objects that were reported deleted while source was behind, a revision at
@@ -79,7 +80,7 @@ func (sub *subscription) item(e *entry) Item {
 func (sub *subscription) receive(c change) {
 	s := sub.selection
 	switch {
-	case c.revision <= sub.receivedUpTo && !c.rewound:
+	case sub.isRepeat(c):
 		return
 	case sub.accepts(c.new):
 		s.addOrUpdate(sub, c)
@@ -91,7 +92,16 @@ func (sub *subscription) receive(c change) {
 		}
 		s.beginRemoval(sub, c)
 	}
-	s.settleRemoval(c.key)
+	// An older change settles nothing. After a handover, the source may have passed the removal
+	// while the subscription has yet to replay the changes that lead up to it.
+	if removal := s.pendingRemovals[c.key]; removal != nil && removal.revision <= c.revision {
+		s.settleRemoval(c.key)
+	}
+}
+
+// isRepeat reports whether a change is to an object that an earlier source has seen go since.
+func (sub *subscription) isRepeat(c change) bool {
+	return c.revision <= sub.receivedUpTo && !c.rewound && sub.selection.members.get(c.key) == nil
 }
 
 // moveTowards takes the next step in moving the subscription to target. Each plan calls it again.
@@ -103,18 +113,18 @@ func (sub *subscription) moveTowards(target *informer) {
 		if interim := sub.term.usableInformer(); interim != nil && !target.usable() {
 			target = interim
 		}
-		sub.attach(target)
+		sub.attach(target, 0)
 	case sub.source == target:
 		sub.cancelHandover()
 	case !sub.source.synced:
 		// The source has never synced, so there is no history to continue.
-		sub.attach(target)
+		sub.attach(target, 0)
 	case !target.usable():
 		// Stay with the source until target has synced.
 		sub.cancelHandover()
 	case sub.source.err != nil:
 		// The source is failing, and may never reach the revision that a handover needs.
-		sub.attach(target)
+		sub.attach(target, 0)
 	case sub.handover == nil || sub.handover.to != target:
 		sub.beginHandover(target)
 	case sub.source.progress >= sub.handover.overlap:
@@ -123,12 +133,14 @@ func (sub *subscription) moveTowards(target *informer) {
 }
 
 // attach switches to an informer at once, and takes its present state as a relist would. Unlike a
-// handover, that may skip states.
-func (sub *subscription) attach(i *informer) {
+// handover, that may skip states. receivedUpTo is 0 unless the old source is working: the revisions
+// of a failing one may be from before a restore of etcd.
+func (sub *subscription) attach(i *informer, receivedUpTo revision) {
 	if sub.source != nil {
 		sub.selection.namespacesToRecheck[sub.namespace] = struct{}{}
 	}
 	sub.setSource(i)
+	sub.receivedUpTo = receivedUpTo
 	sub.replaySource()
 	sub.adoptEntries()
 }
@@ -137,8 +149,8 @@ func (sub *subscription) attach(i *informer) {
 // it has had.
 func (sub *subscription) replaySource() {
 	for key, e := range sub.source.objects.in(sub.namespace) {
-		if sub.accepts(e) {
-			sub.selection.addOrUpdate(sub, change{key: key, new: e, revision: e.revision, initial: true})
+		if c := (change{key: key, new: e, revision: e.revision, initial: true}); sub.accepts(e) && !sub.isRepeat(c) {
+			sub.selection.addOrUpdate(sub, c)
 		}
 	}
 }

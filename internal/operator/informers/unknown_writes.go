@@ -29,7 +29,7 @@ type unknownWrite struct {
 // revision, or 0.
 func (i *informer) addUnknownWrite(key types.NamespacedName, at revision) {
 	u := i.unknownWrites.get(key)
-	if u == nil || i.hasPassed(u) {
+	if u == nil || i.hasPassed(key, u) {
 		u = &unknownWrite{first: i.kind.lastWrite, revision: at}
 		i.unknownWrites.set(key, u)
 	}
@@ -42,8 +42,8 @@ func (i *informer) addUnknownWrite(key types.NamespacedName, at revision) {
 
 // hasPassed reports whether the informer is known to have applied the writes, so that there is no
 // need to ask.
-func (i *informer) hasPassed(u *unknownWrite) bool {
-	return u.revision != 0 && u.revision <= i.progress
+func (i *informer) hasPassed(key types.NamespacedName, u *unknownWrite) bool {
+	return u.revision != 0 && i.canForget(key, u.revision)
 }
 
 // markOutcomeKnown notes that the outcome of the writes to a key is known, up to and including one
@@ -67,7 +67,7 @@ func (i *informer) unknownWritesFor(read types.NamespacedName, upTo writeNumber)
 	}
 	var keys []types.NamespacedName
 	add := func(key types.NamespacedName, u *unknownWrite) {
-		if u != nil && u.first <= upTo && !i.hasPassed(u) {
+		if u != nil && u.first <= upTo && !i.hasPassed(key, u) {
 			keys = append(keys, key)
 		}
 	}

@@ -117,11 +117,15 @@ func (t *sharedTerm) mayHold(key types.NamespacedName) bool {
 	return t.Filter.Admits(key.Namespace, key.Name)
 }
 
-// forgetWrites drops the overlay entries and unknown writes that the informer has caught up with.
+// forgetWrites drops the overlay entries and unknown writes that readers no longer need.
 func (i *informer) forgetWrites() {
-	i.trimOverlay(i.progress)
+	for key, o := range i.overlay.in("") {
+		if i.canForget(key, o.revision) {
+			i.overlay.delete(key)
+		}
+	}
 	for key, u := range i.unknownWrites.in("") {
-		if i.hasPassed(u) {
+		if i.hasPassed(key, u) {
 			i.unknownWrites.delete(key)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -229,7 +230,6 @@ func TestWritesAreForgottenEvenIfNobodyReadsThem(t *testing.T) {
 }
 
 func TestDeletedObjectStaysHiddenWhenOneTermRelistsAndAnotherLags(t *testing.T) {
-	t.Skip("known bug: memberForRead ignores an overlay entry that is older than the relist's revision")
 	withPool(t, func(_ *testing.T, f *fixture) {
 		f.put("a", "tier=web,team=a")
 		u := f.use("tier=web", "team=a")
@@ -244,5 +244,82 @@ func TestDeletedObjectStaysHiddenWhenOneTermRelistsAndAnotherLags(t *testing.T) 
 		advance(longEnough)
 
 		u.wantObjects()
+	})
+}
+
+func TestWriteThatARelistSkippedIsSeenWhileTheRemovalIsUndecided(t *testing.T) {
+	// relist leaves the removal of a undecided, since the server cannot be asked about tier=db. That
+	// informer has passed the write, but not the relist.
+	relist := func(f *fixture) {
+		f.put("b", "tier=db")
+		advance(0)
+		f.pause("tier=db")
+		f.refuse("tier=db", errUnavailable)
+		f.writeOtherResource()
+		f.expire("tier=web")
+		advance(longEnough)
+	}
+	for name, test := range map[string]func(*fixture, *user) (want *corev1.Secret){
+		"a delete": func(f *fixture, u *user) *corev1.Secret {
+			f.delete("a")
+			f.wroteWithNoResult("a")
+			u.get("a")
+			relist(f)
+			return nil
+		},
+		"a write that is reported after the relist": func(f *fixture, _ *user) *corev1.Secret {
+			outside := f.put("a", "")
+			relist(f)
+			f.wrote(outside)
+			return nil
+		},
+		"an update, after which another client deletes the object": func(f *fixture, _ *user) *corev1.Secret {
+			a := f.wrote(f.put("a", "tier=web"))
+			f.delete("a")
+			relist(f)
+			return a
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withTwoTerms(t, func(f *fixture, u *user, _ *corev1.Secret) {
+				f.pause("tier=web")
+				if want := test(f, u); want != nil {
+					wantEqual(f.t, "tier=web", u.list(Query{Labels: labels.Set{"tier": "web"}.AsSelector()}), statesOf(want))
+				} else if got := u.get("a"); got != nil {
+					f.t.Fatalf("Get found %s, from before the write", stateOf(got))
+				}
+			})
+		})
+	}
+}
+
+func TestWriteDoesNotBringBackAnObjectThatHandlersSawDeleted(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		u := f.use("tier=web", "team=a")
+		f.pause("team=a")
+		a := f.wrote(f.put("a", "tier=web,team=a"))
+		f.delete("a")
+
+		u.wantEvents(added(a), deleted(a))
+		u.wantObjects()
+	})
+}
+
+func TestWriteThatAHandoverSkippedHidesTheStateBeforeIt(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		before := f.put("a", "team=a")
+		u := f.use("tier=web", "team=a")
+		f.pause("tier=web")
+		f.pause("team=a")
+		f.wrote(f.put("a", "tier=web"))
+		f.use("all")
+		f.delete("a")
+
+		f.expire("tier=web") // it skips both changes, and its handover replays only the second
+		advance(2 * probeTime)
+
+		if got := u.get("a"); got != nil && stateOf(got) == stateOf(before) {
+			t.Errorf("Get found %s, from before the write", stateOf(got))
+		}
 	})
 }
