@@ -205,6 +205,9 @@ func (i *informer) replace(entries []*entry, at revision) {
 		c.earliest, c.initial, c.rewound = earliest, !i.synced, rewound
 		i.dispatch(c)
 	}
+	for _, sub := range i.subscriptions.all() {
+		sub.doubtSkippedWrites(i, i, earliest)
+	}
 	i.forgetWrites()
 }
 

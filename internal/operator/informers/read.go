@@ -178,9 +178,14 @@ func (s *Selection) memberForRead(key types.NamespacedName) *member {
 	}
 	var newest *member
 	for sub := range s.subscriptionsIn(key.Namespace) {
-		e := sub.source.objects.get(key)
+		e, asOf := sub.source.objects.get(key), sub.source.completeUpTo()
 		if o := overlayFor(sub.source, key); o != nil {
-			e = o.entry
+			e, asOf = o.entry, max(asOf, o.revision)
+		}
+		if asOf < newsFrom && sub.term.mayHold(key) {
+			// Every informer learns of every write, so there was none since m. The news is from a
+			// look-up in another term, and the object may have moved from there into this one.
+			return m
 		}
 		// A lagging informer must not bring back an object that is known to have gone since.
 		if !sub.accepts(e) || m == nil && e.revision <= max(goneAt, sub.removedAt[key], sub.receivedUpTo) {

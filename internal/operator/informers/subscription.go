@@ -138,6 +138,7 @@ func (sub *subscription) moveTowards(target *informer) {
 func (sub *subscription) attach(i *informer, receivedUpTo revision) {
 	if sub.source != nil {
 		sub.selection.namespacesToRecheck[sub.namespace] = struct{}{}
+		sub.doubtSkippedWrites(sub.source, i, sub.source.progress+1)
 	}
 	sub.setSource(i)
 	sub.receivedUpTo = receivedUpTo

@@ -40,6 +40,28 @@ func (i *informer) addUnknownWrite(key types.NamespacedName, at revision) {
 	}
 }
 
+// doubtSkippedWrites is called when the subscription skips from one informer's state to the present
+// state of another, or of the same one after a relist. skipped is the first revision that it misses.
+// An object that was written in between and has changed again may be in another term by now, whose
+// informer lags. Readers would find it in neither term, so they have to look it up. With a pending
+// removal there is no need, since that keeps the write's result.
+func (sub *subscription) doubtSkippedWrites(from, to *informer, skipped revision) {
+	s := sub.selection
+	for key, o := range from.overlay.in(sub.namespace) {
+		if o.entry == nil || o.revision < skipped || o.revision > to.progress || s.pendingRemovals[key] != nil {
+			continue
+		}
+		if e := to.objects.get(key); e != nil && e.revision == o.entry.revision {
+			continue
+		}
+		for other := range s.subscriptionsIn(key.Namespace) {
+			if i := other.source; other != sub && i != nil && i.progress < to.progress && other.term.mayHold(key) {
+				i.addUnknownWrite(key, to.progress)
+			}
+		}
+	}
+}
+
 // hasPassed reports whether the informer is known to have applied the writes, so that there is no
 // need to ask.
 func (i *informer) hasPassed(key types.NamespacedName, u *unknownWrite) bool {

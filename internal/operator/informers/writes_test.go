@@ -323,3 +323,43 @@ func TestWriteThatAHandoverSkippedHidesTheStateBeforeIt(t *testing.T) {
 		}
 	})
 }
+
+func TestWrittenObjectIsFoundAfterAnotherClientMovedItToALaggingTerm(t *testing.T) {
+	for name, skip := range map[string]func(*fixture){
+		"a relist": func(f *fixture) { f.expire("tier=web") },
+		"a move away from a failing informer": func(f *fixture) {
+			f.refuse("tier=web", errUnavailable)
+			f.expire("tier=web")
+			f.use("tier")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withPool(t, func(_ *testing.T, f *fixture) {
+				u := f.use("tier=web", "team=a")
+				f.pause("tier=web")
+				f.pause("team=a")
+				f.wrote(f.put("a", "tier=web"))
+				moved := f.put("a", "team=a")
+
+				skip(f)
+				advance(longEnough)
+
+				u.wantObjects(moved)
+			})
+		})
+	}
+}
+
+func TestLookUpInOneTermDoesNotHideAnObjectThatMovedToAnother(t *testing.T) {
+	withTwoTerms(t, func(f *fixture, u *user, a *corev1.Secret) {
+		f.pause("tier=web")
+		f.pause("tier=db")
+		f.wroteWithNoResult("a") // it failed, and changed nothing
+		if err := u.subscriptions[1].source.lookUp(f.t.Context(), keyOf(a)); err != nil {
+			f.t.Fatalf("looking a up in tier=db: %v", err)
+		}
+		f.put("a", "tier=db")
+
+		u.wantObjects(a) // looks it up in tier=web only
+	})
+}
