@@ -24,6 +24,7 @@ type fault struct {
 	inject       func(*run, *testing.T)
 	losesHistory bool // so watches may get 410
 	forksHistory bool // so mirrors may differ from the upstream
+	startsServer bool // so what is forwarded may be refused, as it would be directly
 }
 
 var faults = []fault{
@@ -31,10 +32,10 @@ var faults = []fault{
 	{name: "stall the upstream", inject: (*run).stallUpstream},
 	{name: "delay the upstream", inject: (*run).delayUpstream},
 	{name: "compact etcd", inject: (*run).compactEtcd, losesHistory: true},
-	{name: "restart kube-apiserver", inject: (*run).restartAPIServer, losesHistory: true},
+	{name: "restart kube-apiserver", inject: (*run).restartAPIServer, losesHistory: true, startsServer: true},
 	{name: "kill a gateway", inject: (*run).killGateway, losesHistory: true},
-	{name: "restore etcd", inject: (*run).restoreEtcd, losesHistory: true, forksHistory: true},
-	{name: "restore etcd and overtake", inject: (*run).restoreEtcdAndOvertake, losesHistory: true, forksHistory: true},
+	{name: "restore etcd", inject: (*run).restoreEtcd, losesHistory: true, forksHistory: true, startsServer: true},
+	{name: "restore etcd and overtake", inject: (*run).restoreEtcdAndOvertake, losesHistory: true, forksHistory: true, startsServer: true},
 	{name: "revoke the gateway's RBAC", inject: (*run).revokeRBAC, losesHistory: true},
 }
 

@@ -110,6 +110,7 @@ type strike struct {
 	name         string
 	from, until  time.Time
 	losesHistory bool   // so a watch may get 410
+	startsServer bool   // so a forwarded read may be refused
 	revision     uint64 // etcd's at the end
 }
 

@@ -137,7 +137,7 @@ func (r *run) strike(t *testing.T, f fault) {
 		mismatches[replica] = replica.counter(t, mismatchesMetric)
 	}
 
-	s := strike{name: f.name, from: time.Now(), losesHistory: f.losesHistory}
+	s := strike{name: f.name, from: time.Now(), losesHistory: f.losesHistory, startsServer: f.startsServer}
 	defer func() {
 		s.until, s.revision = time.Now(), r.cluster.revision(t)
 		r.history.strikes = append(r.history.strikes, s)

@@ -322,10 +322,16 @@ func (t trial) fresh() error {
 	return nil
 }
 
-// neverRefused allows only the errors after which a client tries again.
+// neverRefused allows only the errors after which a client tries again, and those of a
+// kube-apiserver that has yet to read its RBAC rules.
 func (t trial) neverRefused() error {
 	if t.code == 0 || t.code == http.StatusGone || t.code == http.StatusTooManyRequests || t.code >= http.StatusInternalServerError {
 		return nil
+	}
+	for _, s := range t.strikes {
+		if s.startsServer && t.source == fromUpstream && !t.accepted && t.began.Before(s.until) && s.from.Before(t.ended.Time) {
+			return nil
+		}
 	}
 	return fmt.Errorf("it got %d", t.code)
 }
