@@ -41,7 +41,7 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 		return nil, err
 	}
 
-	client, err := upstream.NewClient(options.Upstream)
+	client, err := upstream.NewSpreadClient(options.Upstream)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}

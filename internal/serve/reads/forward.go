@@ -113,7 +113,7 @@ func (d *Delegator) send(r *Request, u *url.URL, header http.Header) (*http.Resp
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(r.Context())
-	req := &http.Request{Method: r.Method, URL: u, Header: header}
+	req := &http.Request{Method: r.Method, URL: u, Header: header, RemoteAddr: r.RemoteAddr}
 	if r.IsWatch() {
 		// On a bulk socket the caller cannot give up on a watch that has yet to open.
 		defer time.AfterFunc(watchOpenTimeout, cancel).Stop()

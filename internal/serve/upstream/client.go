@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/connrotation"
@@ -33,7 +32,8 @@ type Client struct {
 
 	// Forwarded requests have connections of their own, so that a caller who
 	// stops reading cannot use up the flow-control window that mirrors need.
-	own                  http.RoundTripper
+	own                  http.RoundTripper // counts, and sends on ownLanes
+	ownLanes             *ownLanes
 	plain, impersonating route
 
 	watches atomic.Int64
@@ -43,11 +43,29 @@ type Client struct {
 	stop context.CancelFunc
 }
 
-// A route is a pair of transports with the same credentials. Only HTTP/1.1 can upgrade.
-type route struct{ http2, http1 http.RoundTripper }
+// A route is the transports with the same credentials. Only HTTP/1.1 can upgrade.
+type route struct {
+	http2 lanes
+	http1 http.RoundTripper
+}
 
-// NewClient returns a client with the identity of config.
-func NewClient(config *rest.Config) (*Client, error) {
+// How many lanes NewSpreadClient has for its own requests, and for each kind of forwarded one.
+const ownLaneCount, forwardLaneCount = 4, 8
+
+// NewClient returns a client with the identity of config, and as few connections as it can do with.
+func NewClient(config *rest.Config) (*Client, error) { return newClient(config, 1, 1) }
+
+// NewSpreadClient is NewClient with several connections, which a load balancer can spread over
+// its servers. It pings each of them, and leaves a server that hangs or is not ready.
+func NewSpreadClient(config *rest.Config) (*Client, error) {
+	c, err := newClient(config, ownLaneCount, forwardLaneCount)
+	if err == nil {
+		go c.monitor()
+	}
+	return c, err
+}
+
+func newClient(config *rest.Config, own, forwarded int) (*Client, error) {
 	c := &Client{config: rest.CopyConfig(config)}
 	var err error
 	if c.base, _, err = rest.DefaultServerUrlFor(config); err != nil {
@@ -68,51 +86,33 @@ func NewClient(config *rest.Config) (*Client, error) {
 		c.config.UserAgent = "kubefan"
 	}
 
-	if c.own, err = c.transport(c.config); err != nil {
+	if c.ownLanes, err = newOwnLanes(c.config, own); err != nil {
 		return nil, err
 	}
-	c.own = failureRecorder{c.own, &c.health.lastFailure}
-	if c.plain, err = c.newRoute(rest.AnonymousClientConfig(c.config)); err != nil {
+	c.own = failureRecorder{watchCounter{c.ownLanes, &c.watches}, &c.health.lastFailure}
+	if c.plain, err = newRoute(rest.AnonymousClientConfig(c.config), forwarded); err != nil {
 		return nil, err
 	}
-	if c.impersonating, err = c.newRoute(c.config); err != nil {
+	if c.impersonating, err = newRoute(c.config, forwarded); err != nil {
 		return nil, err
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.health.reachable, c.health.confirmOutage = context.WithCancel(c.ctx)
 	return c, nil
 }
 
-func (c *Client) newRoute(config *rest.Config) (r route, err error) {
+func newRoute(config *rest.Config, count int) (r route, err error) {
 	config = rest.CopyConfig(config)
+	// This bounds what is buffered for a caller who reads slowly. With the default of 4 MiB,
+	// 256 such streams would use up their connection's window.
+	limitReadAhead := withHTTP2(func(c *http.HTTP2Config) { c.MaxReceiveBufferPerStream = 512 << 10 })
 	config.WrapTransport = transport.Wrappers(limitReadAhead, config.WrapTransport)
-	if r.http2, err = c.transport(config); err != nil {
+	if r.http2, err = newLanes(config, count); err != nil {
 		return r, err
 	}
-	config = rest.CopyConfig(config)
 	config.NextProtos = []string{"http/1.1"}
-	r.http1, err = c.transport(config)
+	r.http1, err = rest.TransportFor(config)
 	return r, err
-}
-
-// limitReadAhead bounds what is buffered for a caller who reads slowly. With the
-// default of 4 MiB, 256 such streams would use up their connection's window.
-func limitReadAhead(outer http.RoundTripper) http.RoundTripper {
-	for rt := outer; ; {
-		switch t := rt.(type) {
-		case *http.Transport:
-			t.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 512 << 10}
-			return outer
-		case utilnet.RoundTripperWrapper:
-			rt = t.WrappedRoundTripper()
-		default:
-			return outer
-		}
-	}
-}
-
-func (c *Client) transport(config *rest.Config) (http.RoundTripper, error) {
-	rt, err := rest.TransportFor(config)
-	return watchCounter{rt, &c.watches}, err
 }
 
 // Config returns the configuration of a client-go client that acts as the gateway.
@@ -131,10 +131,10 @@ func (c *Client) Close() {
 
 // get makes a request as the gateway. Any status but 200 is an error.
 func (c *Client) get(ctx context.Context, path string, query url.Values, accept string) (*http.Response, error) {
-	return c.getWith(ctx, path, query, http.Header{"Accept": {accept}})
+	return c.getWith(ctx, c.own, path, query, http.Header{"Accept": {accept}})
 }
 
-func (c *Client) getWith(ctx context.Context, path string, query url.Values, header http.Header) (*http.Response, error) {
+func (c *Client) getWith(ctx context.Context, via http.RoundTripper, path string, query url.Values, header http.Header) (*http.Response, error) {
 	target := c.base.JoinPath(path)
 	target.RawQuery = query.Encode()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
@@ -142,7 +142,7 @@ func (c *Client) getWith(ctx context.Context, path string, query url.Values, hea
 		return nil, err
 	}
 	req.Header = header
-	resp, err := c.own.RoundTrip(req)
+	resp, err := via.RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ func (c *Client) HasConstrainedImpersonation() (bool, error) {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, RequestTimeout)
 	defer cancel()
-	resp, err := c.getWith(ctx, "/version", nil, http.Header{authenticationv1.ImpersonateGroupHeader: {"kubefan-feature-check"}})
+	resp, err := c.getWith(ctx, c.own, "/version", nil, http.Header{authenticationv1.ImpersonateGroupHeader: {"kubefan-feature-check"}})
 	switch c.Observe(err); {
 	case err == nil:
 		return false, resp.Body.Close()

@@ -26,6 +26,8 @@ type Identity struct {
 	// connection that has none of the gateway's credentials.
 	Token         string
 	Impersonation http.Header
+	// LikelyRefused says that the upstream will probably not accept Token.
+	LikelyRefused bool
 
 	// User is a caller that the gateway has authenticated itself and now
 	// impersonates. If it is set, the other fields are ignored.
@@ -33,7 +35,8 @@ type Identity struct {
 }
 
 // As returns a transport that sends requests to the upstream with this identity
-// and no other. Only the path and query of a request's URL count.
+// and no other. Only the path and query of a request's URL count. Those with the same
+// RemoteAddr take the same connection.
 func (c *Client) As(id Identity) http.RoundTripper { return forwarder{c, id} }
 
 type forwarder struct {
@@ -42,8 +45,11 @@ type forwarder struct {
 }
 
 func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) {
-	if err := f.client.Away(); err != nil {
-		return nil, err
+	// A server that is running may answer this caller, although it keeps the gateway waiting.
+	if !f.client.isRunning() {
+		if err := f.client.Away(); err != nil {
+			return nil, err
+		}
 	}
 	// Credentials are set here, at the last step, so that no header a caller
 	// names in Connection can take them off again.
@@ -55,14 +61,18 @@ func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) {
 	if f.id.User != nil {
 		via = f.client.impersonating
 	}
-	next := via.http2
+	var next http.RoundTripper = roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		resp, _, err := via.http2.roundTrip(req, via.http2.forConnection(req.RemoteAddr))
+		return resp, err
+	})
 	// kube-apiserver shuts down an HTTP/2 connection that has carried an anonymous
-	// request, which would disturb the other callers on it.
-	if req.Header.Get("Upgrade") != "" || f.id.User == nil && f.id.Token == "" {
+	// request or a refused one, which would disturb the other callers on it.
+	if req.Header.Get("Upgrade") != "" || f.id.LikelyRefused || f.id.User == nil && f.id.Token == "" {
 		next = via.http1
 	} else if err := makeRepeatable(req); err != nil {
 		return nil, err
 	}
+	next = watchCounter{next, &f.client.watches}
 
 	if f.id.User != nil {
 		return impersonate(f.id.User, next, req)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,12 +27,11 @@ const (
 type health struct {
 	lastFailure atomic.Pointer[error] // only reported
 
-	mu     sync.Mutex // guards outage
+	mu     sync.Mutex // guards the fields below
 	outage *outage    // nil while the upstream answers
-
-	readyMu sync.Mutex // admits one readiness check at a time, and guards the fields below
-	readyAt time.Time
-	ready   bool
+	// reachable ends when an outage is confirmed, and is replaced when that is over.
+	reachable     context.Context
+	confirmOutage context.CancelFunc
 }
 
 type outage struct {
@@ -70,16 +70,26 @@ func (c *Client) Observe(err error) {
 	}
 	firstCheck, confirm := context.WithTimeout(c.ctx, firstCheckWait)
 	c.health.outage = &outage{cause: err, confirmed: firstCheck.Done()}
+	stopConfirming := context.AfterFunc(firstCheck, c.health.confirmOutage)
 	go func() {
 		defer confirm()
-		for !answered(c.checkReadiness()) && c.ctx.Err() == nil {
+		for !answered(c.checkReadiness(c.own)) && c.ctx.Err() == nil {
 			confirm()
 			time.Sleep(outageCheckInterval)
 		}
 		c.health.mu.Lock()
 		defer c.health.mu.Unlock()
-		c.health.outage = nil
+		if c.health.outage = nil; !stopConfirming() {
+			c.health.reachable, c.health.confirmOutage = context.WithCancel(c.ctx)
+		}
 	}()
+}
+
+// WhenAway calls f in a goroutine of its own once the upstream counts as away, unless stop is called first.
+func (c *Client) WhenAway(f func()) (stop func() bool) {
+	c.health.mu.Lock()
+	defer c.health.mu.Unlock()
+	return context.AfterFunc(c.health.reachable, f)
 }
 
 func answered(err error) bool {
@@ -87,28 +97,33 @@ func answered(err error) bool {
 	return err == nil || errors.As(err, &status)
 }
 
-// Ready reports whether the upstream says that it is ready. One that is starting
-// refuses requests because it has yet to read its RBAC rules, so only a ready
-// server's refusal means that access is gone.
-func (c *Client) Ready() bool {
-	h := &c.health
-	h.readyMu.Lock()
-	defer h.readyMu.Unlock()
+// Ready reports whether the server that gets the gateway's own requests says that it is ready.
+// One that is starting refuses requests because it has yet to read its RBAC rules, so only a
+// ready server's refusal means that access is gone.
+func (c *Client) Ready() bool { return c.CheckReady()() }
+
+// CheckReady is Ready for a request that is about to be made. The function that it returns
+// reports, afterwards, whether the server was ready and is still the same one.
+func (c *Client) CheckReady() (wasReady func() bool) {
 	if c.Away() != nil {
-		return false
+		return func() bool { return false }
 	}
-	if time.Since(h.readyAt) > trustReadinessFor {
-		err := c.checkReadiness()
-		c.Observe(err)
-		h.ready, h.readyAt = err == nil, time.Now()
+	own := c.ownLanes
+	l := own.current.Load()
+	if l.state() == laneSilent {
+		l = own.best()
+		own.current.Store(l)
 	}
-	return h.ready
+	check, err := c.checkLane(l, trustReadinessFor)
+	c.Observe(err)
+	return func() bool { return check.ready && own.current.Load() == l && l.server() == check.server }
 }
 
-func (c *Client) checkReadiness() error {
+// checkReadiness takes a server that has only begun to shut down for ready, since it still knows its rules.
+func (c *Client) checkReadiness(via http.RoundTripper) error {
 	ctx, cancel := context.WithTimeout(c.ctx, RequestTimeout)
 	defer cancel()
-	resp, err := c.get(ctx, "/readyz", nil, "*/*")
+	resp, err := c.getWith(ctx, via, "/readyz", url.Values{"exclude": {"shutdown"}}, http.Header{})
 	if err != nil {
 		return err
 	}
