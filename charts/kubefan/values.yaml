@@ -42,6 +42,11 @@ impersonation:
   - authentication.kubernetes.io/pod-name
   - authentication.kubernetes.io/pod-uid
 
+# A FlowSchema and a priority level for the gateway's own requests to kube-apiserver.
+flowControl:
+  enabled: true
+  shares: 40 # as many as workload-high has
+
 tls:
   # chart: a CA that the chart makes once and keeps. It needs helm install or upgrade, not helm template.
   # cert-manager: Certificates from issuerRef, or else from a CA of the release's own.
