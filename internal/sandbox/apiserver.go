@@ -135,7 +135,9 @@ func (s *Sandbox) apiServerFlags(port reservedPort, args []string) []string {
 	}
 	replaced := func(flag string) bool {
 		name, _, _ := strings.Cut(flag, "=")
-		return slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, name+"=") })
+		return slices.ContainsFunc(args, func(arg string) bool {
+			return strings.HasPrefix(arg, name+"=") || name == "--authorization-mode" && strings.HasPrefix(arg, "--authorization-config=")
+		})
 	}
 	return append(slices.DeleteFunc(own, replaced), args...)
 }
