@@ -39,6 +39,7 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 	fs := sections.FlagSet("gateway")
 	fs.IntVar(&f.nodeViewPort, "node-view-port", 0, "A port that serves /views/node/self at its root, for agents that can be given only a host and port. Default: none.")
 	fs.StringSliceVar(&f.gateway.CORSAllowedOrigins, "cors-allowed-origins", nil, "Other origins whose pages may use the bulk API with a token, such as https://dashboard.example.com.")
+	fs.DurationVar(&f.gateway.ForwardAfter, "forward-after", gateway.DefaultForwardAfter, "How long the gateway's own reviews, fills and proofs may get no answer before reads are forwarded instead of waiting for them.")
 	fs.BoolVar(&f.gateway.Profiling, "profiling", false, "Serve the gateway's own /debug/pprof/ to authorized callers.")
 
 	fs = sections.FlagSet("mirror")
@@ -54,7 +55,7 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 }
 
 func (f *serveFlags) run(cmd *cobra.Command) error {
-	if err := refuseZero(cmd.Flags(), "idle-timeout", "self-check-interval", "memory-limit"); err != nil {
+	if err := refuseZero(cmd.Flags(), "forward-after", "idle-timeout", "self-check-interval", "memory-limit"); err != nil {
 		return err
 	}
 	if err := f.apply(cmd.Flags()); err != nil {

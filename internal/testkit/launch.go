@@ -6,6 +6,7 @@
 package testkit
 
 import (
+	"cmp"
 	"context"
 	"testing"
 
@@ -48,6 +49,8 @@ func StartGateway(t testing.TB, options gateway.Options) *Gateway {
 // LaunchGateway runs a gateway until ctx ends or Stop is called, and does not wait for it
 // to be ready. It is for TestMain, and for tests that need a logger of their own in ctx.
 func LaunchGateway(ctx context.Context, options gateway.Options) (*Gateway, error) {
+	// On a busy machine the default would forward reads that a test expects from a mirror.
+	options.ForwardAfter = cmp.Or(options.ForwardAfter, readyTimeout)
 	g, s, err := launch(ctx, gateway.New, options)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package catalog
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -50,6 +51,10 @@ func customResources(crd *unstructured.Unstructured) ([]*Resource, error) {
 	}
 
 	names, namespaced := d.Status.AcceptedNames, d.Spec.Scope == "Namespaced"
+	var redefined time.Time
+	if crd.GetGeneration() > 1 {
+		redefined = time.Now()
+	}
 	var resources []*Resource
 	for _, version := range d.Spec.Versions {
 		if !version.Served {
@@ -66,6 +71,7 @@ func customResources(crd *unstructured.Unstructured) ([]*Resource, error) {
 			ListKind:             names.ListKind,
 			Namespaced:           namespaced,
 			Verbs:                customVerbs,
+			Redefined:            redefined,
 			Schema:               selector.Custom(namespaced, paths),
 			fingerprint:          fmt.Sprint(crd.GetUID(), crd.GetGeneration(), names),
 		})

@@ -3,6 +3,7 @@ package catalog
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -31,6 +32,8 @@ type Resource struct {
 	Namespaced     bool
 	Verbs          []string
 	Schema         *selector.Schema
+	// Redefined is when the catalog learned of a custom resource's definition, if that is not its first.
+	Redefined time.Time
 
 	// fingerprint changes whenever the same objects might be served differently. The catalog keeps
 	// the old Resource while it stays the same.

@@ -103,6 +103,17 @@ func (r *Reader) Varint(message []byte, path ...protowire.Number) uint64 {
 	return r.at(message, path, protowire.VarintType).varint
 }
 
+// Repeated yields the elements of a repeated length-delimited field.
+func (r *Reader) Repeated(message []byte, number protowire.Number) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for element := range r.each(message, number, protowire.BytesType) {
+			if !yield(element.bytes) {
+				return
+			}
+		}
+	}
+}
+
 // Entries yields the keys and values of a map of strings.
 func (r *Reader) Entries(message []byte, number protowire.Number) iter.Seq2[string, string] {
 	return func(yield func(key, value string) bool) {

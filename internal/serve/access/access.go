@@ -36,6 +36,8 @@ type Options struct {
 	ReauthorizeAfter time.Duration
 	// OutageGrace is how long a lapsed lease is of use while the cluster cannot be asked.
 	OutageGrace time.Duration
+	// Patience is as in upstream.WithPatience, for a server that forwards. Zero is for one that does not.
+	Patience time.Duration
 	// ClientCAFile, if set, replaces the cluster's CA for client certificates.
 	ClientCAFile string
 	// Presence, if set, says whether an object that a token is bound to still exists.
@@ -79,7 +81,7 @@ func New(ctx context.Context, client *upstream.Client, options Options) (*Contro
 		options:  options,
 		upstream: client,
 		cluster:  cluster,
-		reviews:  newReviewer(client, cluster),
+		reviews:  newReviewer(client, cluster, options.Patience > 0),
 		rbac:     newRBACState(),
 		tokens:   newTokenCache(options.ReauthorizeAfter + options.OutageGrace),
 		leases:   leaseTable{byKey: map[digest]*sharedLease{}},

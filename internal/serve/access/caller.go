@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,12 +13,15 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
 	"k8s.io/apiserver/pkg/authentication/request/websocket"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
 // A Caller is whoever made a request. It never changes.
@@ -73,15 +77,8 @@ func (c *Controller) Authenticate(r *http.Request) (*Caller, error) {
 	case token != "":
 		caller.kind, caller.token = tokenCredential, token
 		caller.id = digestOf("token", token, caller.impersonation)
-		known, err := c.identify(r.Context(), caller)
-		if apierrors.IsUnauthorized(err) {
-			return nil, err
-		}
-		if known == nil {
-			caller.unverified = err
-		} else {
-			// Share the token's memory with the other requests that carry it.
-			caller.token, caller.User, caller.Expires = known.token, known.user, known.expires
+		if c.verifyToken(upstream.WithPatience(r.Context(), c.options.Patience), caller); apierrors.IsUnauthorized(caller.unverified) {
+			return nil, caller.unverified
 		}
 	case certificateErr != nil || tokenErr != nil:
 		klog.FromContext(r.Context()).V(2).Info("Refused a credential", "certificate", certificateErr, "token", tokenErr)
@@ -92,12 +89,34 @@ func (c *Controller) Authenticate(r *http.Request) (*Caller, error) {
 	return caller, nil
 }
 
+// verifyToken fills in whom the token of a new Caller names, or else why that is unknown.
+func (c *Controller) verifyToken(ctx context.Context, caller *Caller) {
+	known, err := c.identify(ctx, caller)
+	if caller.unverified = err; known != nil {
+		// Share the token's memory with the other requests that carry it.
+		caller.token, caller.User, caller.Expires, caller.unverified = known.token, known.user, known.expires, nil
+	}
+}
+
+// Verify returns the caller with its User, or fails with a status. Authenticate does not wait
+// for a slow review, since most requests can be forwarded without it. Verify does.
+func (c *Controller) Verify(ctx context.Context, caller *Caller) (*Caller, error) {
+	if !errors.Is(caller.unverified, upstream.ErrSlow) {
+		return caller, caller.unverified
+	}
+	verified := *caller
+	if c.verifyToken(ctx, &verified); verified.unverified == nil {
+		// The audit event was begun with no user, and that field cannot be set afterwards.
+		audit.AddAuditAnnotation(ctx, "kubefan.io/user", verified.User.GetName())
+	}
+	return &verified, verified.unverified
+}
+
 // currentUser returns whom a caller's credential names now, for a request that may come long
 // after the caller was authenticated, as a channel on a bulk socket does.
 func (c *Controller) currentUser(ctx context.Context, caller *Caller) (user.Info, error) {
-	// A token that has expired or been refused may have left leases behind.
-	if caller.unverified != nil || time.Since(caller.authenticated) <= disputedDecisionAge {
-		return caller.User, caller.unverified
+	if time.Since(caller.authenticated) <= disputedDecisionAge {
+		return caller.User, nil
 	}
 	u, _, err := c.reauthenticate(ctx, caller)
 	if u != nil {
@@ -154,9 +173,6 @@ func takeToken(r *http.Request) (token string, err error) {
 // knows whether it admits such callers at all.
 func (c *Caller) Anonymous() bool { return c.kind == noCredential }
 
-// Verified returns nil if it is known who the caller is, and otherwise a 429 or 503.
-func (c *Caller) Verified() error { return c.unverified }
-
 // DelegatesImpersonation reports whether the caller acts as another user, and whether it may is
 // for the upstream to decide when its request is forwarded. That is so for a token, which travels with it.
 func (c *Caller) DelegatesImpersonation() bool {
@@ -166,14 +182,20 @@ func (c *Caller) DelegatesImpersonation() bool {
 // ID is the same for two requests only if they have the same credential and impersonation.
 func (c *Caller) ID() [sha256.Size]byte { return c.id }
 
-// Flow names whom a request is counted against for limits and fairness. The pods
-// of one service account count apart, and unknown callers by their address.
+// Flow names whom a request is counted against for limits and fairness. The pods of one service
+// account count apart, and so do tokens that could not be reviewed. Anonymous callers count by address.
 func (c *Caller) Flow() string {
-	if c.User == nil || c.Anonymous() {
-		return "address " + c.address
+	switch {
+	case c.Anonymous():
+		return c.addressFlow()
+	case c.User == nil:
+		return fmt.Sprintf("the token with the digest %x", c.id[:6])
+	default:
+		return flowOf(c.User)
 	}
-	return flowOf(c.User)
 }
+
+func (c *Caller) addressFlow() string { return "address " + c.address }
 
 func flowOf(u user.Info) string {
 	if pod := u.GetExtra()[serviceaccount.PodNameKey]; len(pod) > 0 {

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 	"unique"
@@ -100,4 +101,11 @@ func (q *inquiry) review(ctx context.Context, a authorizer.Attributes) (allowed 
 // cluster, rather than its refusal.
 func IsUndecided(err error) bool {
 	return apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err)
+}
+
+// MayForward reports whether an undecided request may be left to the upstream. It may not if
+// it failed in the gateway's own queue, since the rest of that queue would follow it. Nor may
+// a watch whose review had an answer that is not believed, since the same server would repeat it.
+func MayForward(err error, watch bool) bool {
+	return !errors.Is(err, errQueueFull) && !errors.Is(err, errQueueSlow) && (!watch || !withholds(err))
 }

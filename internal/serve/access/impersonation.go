@@ -22,7 +22,8 @@ import (
 // ActingUser returns whom a caller acts as in a request, which is the caller itself
 // unless it impersonates another.
 func (c *Controller) ActingUser(ctx context.Context, caller *Caller, info *request.RequestInfo) (user.Info, error) {
-	if err := caller.Verified(); err != nil {
+	caller, err := c.Verify(ctx, caller)
+	if err != nil {
 		return nil, err
 	}
 	q := &inquiry{controller: c, caller: caller, info: info}

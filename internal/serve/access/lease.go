@@ -30,6 +30,10 @@ type Lease struct {
 // If wake is not nil it is called, and must not block, whenever the lease has been
 // reviewed. Such a lease is also reviewed when RBAC changes, without being asked.
 func (c *Controller) Authorize(ctx context.Context, caller *Caller, info *request.RequestInfo, rule Rule, wake func()) (*Lease, error) {
+	caller, err := c.Verify(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
 	u, err := c.currentUser(ctx, caller)
 	if err != nil {
 		return nil, err
@@ -89,23 +93,19 @@ func (l *Lease) Await(ctx context.Context) (time.Time, error) {
 		if until, err := l.shared.forRequest(); err != nil || !until.IsZero() {
 			return l.guarded(until, err)
 		}
-		if err := awaitReview(ctx, l.shared.renew()); err != nil {
+		if err := l.shared.controller.awaitReview(ctx, l.shared.renew()); err != nil {
 			return time.Time{}, err
 		}
 	}
 }
 
 // awaitReview takes nil for a review that is not needed.
-func awaitReview(ctx context.Context, reviewed <-chan struct{}) error {
+func (c *Controller) awaitReview(ctx context.Context, reviewed <-chan struct{}) error {
 	if reviewed == nil {
 		return nil
 	}
-	select {
-	case <-reviewed:
-		return nil
-	case <-ctx.Done():
-		return upstream.Unavailable(ctx.Err())
-	}
+	_, err := upstream.Await(ctx, reviewed, c.reviews.progress.StalledFor)
+	return err
 }
 
 func (l *Lease) guarded(until time.Time, err error) (time.Time, error) {

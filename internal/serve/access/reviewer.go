@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,10 +34,14 @@ const (
 	// An upstream that is slower than the budget would queue the rest until they time out.
 	reviewsAtOnce = 64
 	budgetWait    = 30 * time.Second
-	// Beyond these a flow's queue is full. Anybody can make up tokens, whereas each
-	// access review is for a watch or list that counts against its caller's limits.
-	maxQueuedTokenReviews  = 1000
-	maxQueuedAccessReviews = 30_000
+	// maxQueued bounds a flow's queue. The new tokens of all agents behind one NAT address are one flow.
+	maxQueued = 30_000
+)
+
+// These are the 429s of a review that the gateway has not got round to.
+var (
+	errQueueFull = apierrors.NewTooManyRequests(fmt.Sprintf("kubefan has %d reviews waiting for this caller or address, which is its limit", maxQueued), 1)
+	errQueueSlow = apierrors.NewTooManyRequests(fmt.Sprintf("a review has waited %v in kubefan's queue, which is its limit", budgetWait), 1)
 )
 
 var errMayNotReview = apierrors.NewServiceUnavailable("kubefan may not create TokenReviews and SubjectAccessReviews; bind its account to the ClusterRole system:auth-delegator")
@@ -67,6 +72,9 @@ type reviewer struct {
 	budget           *rate.Limiter
 	inFlight         *semaphore.Weighted
 	tokens, accesses reviewKind
+	maxQueued        int
+	progress         upstream.Progress
+	forwards         bool // whether the upstream can be left to decide a request
 
 	mu    sync.Mutex // guards flows
 	flows map[string]*flowQueue
@@ -74,10 +82,9 @@ type reviewer struct {
 
 // A reviewKind is one of the two resources that are created to ask the cluster.
 type reviewKind struct {
-	client    rest.Interface
-	resource  string
-	maxQueued int
-	sent      atomic.Int64
+	client   rest.Interface
+	resource string
+	sent     atomic.Int64
 }
 
 type flowQueue struct {
@@ -85,15 +92,36 @@ type flowQueue struct {
 	members int
 }
 
-func newReviewer(client *upstream.Client, cluster kubernetes.Interface) *reviewer {
+func newReviewer(client *upstream.Client, cluster kubernetes.Interface, forwards bool) *reviewer {
 	return &reviewer{
-		upstream: client,
-		budget:   rate.NewLimiter(reviewsPerSecond, reviewsPerSecond),
-		tokens:   reviewKind{client: cluster.AuthenticationV1().RESTClient(), resource: "tokenreviews", maxQueued: maxQueuedTokenReviews},
-		accesses: reviewKind{client: cluster.AuthorizationV1().RESTClient(), resource: "subjectaccessreviews", maxQueued: maxQueuedAccessReviews},
-		inFlight: semaphore.NewWeighted(reviewsAtOnce),
-		flows:    map[string]*flowQueue{},
+		upstream:  client,
+		forwards:  forwards,
+		maxQueued: maxQueued,
+		budget:    rate.NewLimiter(reviewsPerSecond, reviewsPerSecond),
+		tokens:    reviewKind{client: cluster.AuthenticationV1().RESTClient(), resource: "tokenreviews"},
+		accesses:  reviewKind{client: cluster.AuthorizationV1().RESTClient(), resource: "subjectaccessreviews"},
+		inFlight:  semaphore.NewWeighted(reviewsAtOnce),
+		flows:     map[string]*flowQueue{},
 	}
+}
+
+// webhookFailure matches the status.error of a TokenReview whose webhook gave no verdict. That
+// field also has the reasons why a token is invalid, and only the wording tells them apart. These
+// are the words of net/http, and of client-go for a 429 or 5xx.
+var webhookFailure = regexp.MustCompile(`Post "|context deadline exceeded|an error on the server|the server (is currently unable|was unable|has received too many)`)
+
+// accepts asks the upstream itself about a token, within the budget.
+func (r *reviewer) accepts(ctx context.Context, flow, token string) (bool, error) {
+	done, err := r.awaitTurn(ctx, flow)
+	if err != nil {
+		return false, err
+	}
+	defer done()
+	accepted, err := r.upstream.Accepts(ctx, token)
+	if err != nil {
+		return false, upstream.Unavailable(err)
+	}
+	return accepted, nil
 }
 
 // token returns whom a token names. Its only 401 means that the token is invalid.
@@ -103,7 +131,11 @@ func (r *reviewer) token(ctx context.Context, flow, token string) (user.Info, er
 		return nil, err
 	}
 	u := review.Status.User
-	if !review.Status.Authenticated || u.Username == "" {
+	switch {
+	case review.Status.Authenticated && u.Username != "":
+	case webhookFailure.MatchString(review.Status.Error):
+		return nil, upstream.Unavailable(errors.New("its authentication webhook is not answering"))
+	default:
 		return nil, errUnauthorized
 	}
 	extra := make(map[string][]string, len(u.Extra))
@@ -132,7 +164,8 @@ func (r *reviewer) access(ctx context.Context, flow string, a authorizer.Attribu
 	if err := r.create(ctx, flow, &r.accesses, review); err != nil {
 		return false, "", err
 	}
-	if status := review.Status; !status.Allowed && !status.Denied && status.EvaluationError != "" {
+	// A webhook that is down denies too, if its failurePolicy is Deny.
+	if status := review.Status; !status.Allowed && status.EvaluationError != "" {
 		return false, "", upstream.Unavailable(fmt.Errorf("its authorizer failed: %s", status.EvaluationError))
 	}
 	return review.Status.Allowed, review.Status.Reason, nil
@@ -156,7 +189,7 @@ func resourceAttributes(a authorizer.Attributes, info *request.RequestInfo) *aut
 // create sends a review within the budget and reads the answer back into it. It
 // fails only with a 429 or 503, since a refusal of the gateway is not the caller's.
 func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, review runtime.Object) error {
-	done, err := r.awaitTurn(ctx, flow, kind.maxQueued)
+	done, err := r.awaitTurn(ctx, flow)
 	if err != nil {
 		return err
 	}
@@ -167,11 +200,15 @@ func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, re
 	limited, cancel := context.WithTimeout(klog.NewContext(ctx, logr.Discard()), upstream.RequestTimeout)
 	defer cancel()
 	// client-go would retry a 429 until the time is up, and that would look like an outage.
+	ended := r.progress.Sent()
 	err = kind.client.Post().Resource(kind.resource).MaxRetries(0).Body(review).Do(limited).Into(review)
+	ended(err)
+	// A review can time out in the queues of a server that is there.
+	mayBeQueued := r.forwards && errors.Is(err, context.DeadlineExceeded)
 	switch r.upstream.Observe(err); {
 	case err == nil:
 		return nil
-	case upstream.IsOutage(err) || !r.upstream.Ready():
+	case upstream.IsOutage(err) && !mayBeQueued || !r.upstream.Ready():
 		return away(err)
 	case apierrors.IsForbidden(err):
 		return errMayNotReview
@@ -181,22 +218,19 @@ func (r *reviewer) create(ctx context.Context, flow string, kind *reviewKind, re
 	return upstream.Unavailable(err)
 }
 
-func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (done func(), err error) {
+func (r *reviewer) awaitTurn(ctx context.Context, flow string) (done func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, budgetWait)
 	defer cancel()
-	overBudget := func() error {
-		return apierrors.NewTooManyRequests(fmt.Sprintf("kubefan's budget of %d access reviews a second is used up", reviewsPerSecond), 1)
-	}
 
-	queue := r.join(flow, maxQueued)
+	queue := r.join(flow)
 	if queue == nil {
-		return nil, overBudget()
+		return nil, errQueueFull
 	}
 	select {
 	case queue.turns <- struct{}{}:
 	case <-ctx.Done():
 		r.leave(flow)
-		return nil, overBudget()
+		return nil, errQueueSlow
 	}
 	endTurn := func() {
 		<-queue.turns
@@ -204,7 +238,7 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (d
 	}
 	if r.inFlight.Acquire(ctx, 1) != nil {
 		endTurn()
-		return nil, overBudget()
+		return nil, errQueueSlow
 	}
 	done = func() {
 		r.inFlight.Release(1)
@@ -213,7 +247,7 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (d
 	if err = r.upstream.Away(); err != nil {
 		err = away(err)
 	} else if r.budget.Wait(ctx) != nil {
-		err = overBudget()
+		err = errQueueSlow
 	}
 	if err != nil {
 		done()
@@ -223,13 +257,13 @@ func (r *reviewer) awaitTurn(ctx context.Context, flow string, maxQueued int) (d
 }
 
 // join returns nil if the queue is full.
-func (r *reviewer) join(flow string, maxQueued int) *flowQueue {
+func (r *reviewer) join(flow string) *flowQueue {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.flows[flow] == nil {
 		r.flows[flow] = &flowQueue{turns: make(chan struct{}, reviewsPerFlow)}
 	}
-	if r.flows[flow].members >= maxQueued {
+	if r.flows[flow].members >= r.maxQueued {
 		return nil
 	}
 	r.flows[flow].members++

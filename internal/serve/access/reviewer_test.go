@@ -40,7 +40,7 @@ func TestOneCallerCannotCrowdOutTheReviewsOfOthers(t *testing.T) {
 
 func TestCallerWhoseQueueIsFullGets429(t *testing.T) {
 	withController(t, func(t *testing.T, x *fixture) {
-		x.c.reviews.accesses.maxQueued = 20
+		x.c.reviews.maxQueued = 20
 		release := x.Hold(fake.IsAccessReview)
 		var requests sync.WaitGroup
 		x.ask(&requests, "alice", 20)

@@ -126,7 +126,7 @@ func (s *sharedLease) awaitRecentDecision(ctx context.Context, u user.Info) erro
 		if reviewed == nil {
 			return err
 		}
-		if err := awaitReview(ctx, reviewed); err != nil {
+		if err := s.controller.awaitReview(ctx, reviewed); err != nil {
 			return err
 		}
 	}
@@ -181,16 +181,14 @@ func (s *sharedLease) review() {
 	renewal, invalidations, earlierChecks := !s.lapse.IsZero(), s.invalidations, len(s.checks)
 	s.mu.Unlock()
 
-	// A first request may get whatever the upstream would have answered, but a
-	// server that is still starting must not end a watch.
-	denialCounts := !renewal || c.upstream.Ready()
+	denialCounts := c.checkReadyIf(renewal)
 	q := &inquiry{controller: c, caller: s.caller, info: s.attributes.info(), beforeReview: func(asked check) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.checks = append(s.checks, asked)
 	}}
 	g, err := q.decide(c.ctx, s.attributes.rule())
-	if err != nil && !IsUndecided(err) && !denialCounts {
+	if err != nil && !IsUndecided(err) && !denialCounts() {
 		err = errDeniedWhileStarting
 	}
 

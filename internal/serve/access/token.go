@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -24,22 +25,47 @@ type tokenEntry struct {
 	forget  *time.Timer   // removes the token from the cache; shared with its earlier entries
 }
 
-// A tokenCache holds only tokens that the cluster has accepted.
+const (
+	// refusedFor is how long a token that the cluster has refused gets 401 with no review.
+	refusedFor = 5 * time.Second
+	// unreviewableFor is how long a token that only the upstream knows is forwarded with no review.
+	unreviewableFor = time.Minute
+	// refusedFlow is that of all tokens that were refused before, so that they hold up no new one.
+	refusedFlow = "refused tokens"
+)
+
+var errUnreviewable = apierrors.NewServiceUnavailable("the upstream accepts this token, but a TokenReview does not, so kubefan can only forward its requests")
+
+// A refusal is the outcome for a token that a TokenReview has not accepted.
+type refusal struct {
+	err   error // errUnauthorized or errUnreviewable
+	until time.Time
+}
+
+// A tokenCache holds what the cluster has said of tokens. Anybody can make one up, so those
+// that it has refused are kept apart, where they cannot push out the others.
 type tokenCache struct {
-	reviews singleflight.Group // so only one goroutine at a time writes the entry of a token
-	entries *lru.Cache         // from a digest to a *tokenEntry
-	keepFor time.Duration
+	reviews  singleflight.Group // so only one goroutine at a time writes the entry of a token
+	entries  *lru.Cache         // from a digest to a *tokenEntry
+	refusals *lru.Cache         // from a digest to a refusal
+	keepFor  time.Duration
 }
 
 func newTokenCache(keepFor time.Duration) *tokenCache {
 	evicted := func(_ lru.Key, entry any) { entry.(*tokenEntry).forget.Stop() }
-	return &tokenCache{entries: lru.NewWithEvictionFunc(maxRemembered, evicted), keepFor: keepFor}
+	return &tokenCache{entries: lru.NewWithEvictionFunc(maxRemembered, evicted), refusals: lru.New(maxRemembered), keepFor: keepFor}
 }
 
 func (t *tokenCache) get(key digest) *tokenEntry {
 	found, _ := t.entries.Get(key)
 	entry, _ := found.(*tokenEntry)
 	return entry
+}
+
+func (t *tokenCache) refusalOf(key digest) refusal {
+	found, _ := t.refusals.Get(key)
+	earlier, _ := found.(refusal)
+	return earlier
 }
 
 func (t *tokenCache) set(key digest, entry *tokenEntry) {
@@ -60,44 +86,75 @@ func (c *Controller) identify(ctx context.Context, caller *Caller) (*tokenEntry,
 	if known != nil && !known.expires.IsZero() && now.After(known.expires) {
 		known = nil
 	}
-	flow := caller.Flow()
+	flow := caller.addressFlow()
 	if known != nil {
 		if now.Sub(known.asked) < c.options.ReauthorizeAfter && c.isRecent(known.asked, now, func() standing { return c.standingOfToken(known) }) {
 			return known, nil
 		}
 		flow = flowOf(known.user) // so that made-up tokens from its address cannot crowd it out
+	} else if earlier := c.tokens.refusalOf(key); now.Before(earlier.until) {
+		return nil, earlier.err
+	} else if earlier.err != nil {
+		flow = refusedFlow
 	}
 
 	token := caller.token
-	select {
-	case <-ctx.Done():
-		return nil, upstream.Unavailable(ctx.Err())
-	case result := <-c.tokens.reviews.DoChan(string(key[:]), func() (any, error) { return c.reviewToken(key, flow, token, known != nil) }):
-		if isAway(result.Err) {
-			return known, result.Err
-		}
+	reviewed := c.tokens.reviews.DoChan(string(key[:]), func() (any, error) { return c.reviewToken(key, flow, token, known != nil) })
+	switch result, err := upstream.Await(ctx, reviewed, c.reviews.progress.StalledFor); {
+	case err != nil:
+		return nil, err
+	case isAway(result.Err):
+		return known, result.Err
+	default:
 		return result.Val.(*tokenEntry), result.Err
 	}
 }
 
 func (c *Controller) reviewToken(key digest, flow, token string, known bool) (*tokenEntry, error) {
 	asked := time.Now()
-	denialCounts := !known || c.upstream.Ready()
+	denialCounts := c.checkReadyIf(known)
 	u, err := c.reviews.token(c.ctx, flow, token)
+	claims := claimsOf(token)
 	switch {
-	case apierrors.IsUnauthorized(err) && !denialCounts:
+	case apierrors.IsUnauthorized(err) && !denialCounts():
 		return nil, errDeniedWhileStarting
 	case apierrors.IsUnauthorized(err):
 		c.tokens.entries.Remove(key)
-		return nil, err
+		isClusters := known || claims.Kubernetes.ServiceAccount != nil || errors.Is(c.tokens.refusalOf(key).err, errUnauthorized)
+		return nil, c.refuseToken(key, flow, token, isClusters)
 	case err != nil:
 		return nil, err
 	}
-	claims := claimsOf(token)
+	c.tokens.refusals.Remove(key)
 	entry := &tokenEntry{token: token, user: u, asked: asked, expires: claims.expiry(), boundTo: claims.boundObjects(u)}
 	c.tokens.set(key, entry)
 	c.standingOfToken(entry) // so that its objects are being watched by the time that matters
 	return entry, nil
+}
+
+// refuseToken remembers and returns the outcome for a token that a TokenReview has refused.
+// Unless it is known to be the cluster's to judge, the upstream is asked too.
+func (c *Controller) refuseToken(key digest, flow, token string, isClusters bool) error {
+	outcome := refusal{errUnauthorized, time.Now().Add(refusedFor)}
+	if !isClusters {
+		if accepted, err := c.reviews.accepts(c.ctx, flow, token); err != nil {
+			return err
+		} else if accepted {
+			outcome = refusal{errUnreviewable, time.Now().Add(unreviewableFor)}
+		}
+	}
+	c.tokens.refusals.Add(key, outcome)
+	return outcome.err
+}
+
+// checkReadyIf is called before a review, and its result afterwards, to tell whether a denial
+// counts. A first request may get whatever the upstream would have answered, but a server that is
+// still starting must not take away what was granted before.
+func (c *Controller) checkReadyIf(grantedBefore bool) (denialCounts func() bool) {
+	if !grantedBefore {
+		return func() bool { return true }
+	}
+	return c.upstream.CheckReady()
 }
 
 // standingOfToken compares the cluster's acceptance of a token with the objects that it is bound to.

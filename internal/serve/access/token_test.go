@@ -9,6 +9,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubefan/kubefan/internal/testkit/fake"
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
@@ -129,11 +130,27 @@ func TestCallerThatWasAuthenticatedLongAgoIsCheckedAgain(t *testing.T) {
 	})
 }
 
-func TestRefusalOfATokenIsNotRemembered(t *testing.T) {
+func TestRefusalOfATokenIsRememberedForSeconds(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
-		x.expectList("bob", http.StatusUnauthorized)
-		x.SetToken("bob", fake.User("bob", "dev"))
-		x.expectList("bob", http.StatusOK)
+		x.Refuse(func(r *http.Request) bool { return !fake.IsOwn(r) }, apierrors.NewUnauthorized("Unauthorized"))
+		x.expectList("new", http.StatusUnauthorized)
+		x.SetToken("new", fake.User("bob"))
+		x.expectList("new", http.StatusUnauthorized)
+		x.expectReviews(1, 0)
+
+		time.Sleep(refusedFor)
+
+		x.expectList("new", http.StatusOK)
+	})
+}
+
+func TestTokenThatOnlyTheUpstreamKnowsIsLeftToIt(t *testing.T) {
+	withController(t, func(_ *testing.T, x *fixture) {
+		for range 2 {
+			x.expectList("the proxy's", http.StatusServiceUnavailable)
+			time.Sleep(refusedFor)
+		}
+		x.expectReviews(1, 0)
 	})
 }
 
@@ -148,4 +165,18 @@ func TestRequestsThatArriveTogetherShareTheirReviews(t *testing.T) {
 		requests.Wait()
 		x.expectReviews(1, 1)
 	})
+}
+
+func TestTokenWhoseWebhookIsDownIsNotTakenForInvalid(t *testing.T) {
+	for message, down := range map[string]bool{
+		`[invalid bearer token, Post "https://webhook.example/": dial tcp: connect: connection refused]`: true,
+		`[invalid bearer token, an error on the server ("") has prevented the request from succeeding]`:  true,
+		`[invalid bearer token, the server is currently unable to handle the request]`:                   true,
+		`[invalid bearer token, serviceaccounts "a" not found]`:                                          false,
+		`[invalid bearer token, token has expired]`:                                                      false,
+	} {
+		if got := webhookFailure.MatchString(message); got != down {
+			t.Errorf("%s counts as a webhook that is down: %t", message, got)
+		}
+	}
 }

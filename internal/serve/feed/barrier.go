@@ -55,7 +55,9 @@ func (f *Feed) barrier() (uint64, error) {
 
 	f.pool.counters.barriers.Add(1)
 	had := f.Mirror.RV()
+	ended := f.barriers.Progress.Sent()
 	list, err := client.ListMetadata(ctx, f.Resource.Path(namespace), f.selection.Format.Encoding, url.Values{"fieldSelector": {"metadata.name=kubefan-barrier"}})
+	ended(err)
 	if client.Observe(err); err != nil {
 		return 0, err
 	}

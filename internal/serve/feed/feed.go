@@ -33,6 +33,12 @@ type Feed struct {
 	// Contents are set before filled is closed, unless the fill failed.
 	Contents
 	filled chan struct{}
+	// settled ends when the feed has been filled or has stopped.
+	settled context.Context
+	settle  context.CancelFunc
+
+	lastCollected atomic.Int64 // the time.Duration from started to the fill's latest object
+	fillRefused   atomic.Bool  // whether an attempt at the fill has been told to come back later
 
 	pool      *Pool
 	selection upstream.Selection      // its format is what the mirror stores
@@ -46,9 +52,10 @@ type Feed struct {
 	provenAfter  atomic.Int64  // the time.Duration from started to the last proof; only reported
 	interrupted  atomic.Bool   // set from a fault of the watch until it is open again
 
-	barriers SharedCall[uint64]
-	probes   probes
-	check    selfCheck
+	barriers    SharedCall[uint64]
+	probes      probes
+	comparisons SharedCall[uint64]
+	check       selfChecks
 }
 
 var _ Source = (*Feed)(nil)
@@ -56,13 +63,14 @@ var _ Source = (*Feed)(nil)
 func newFeed(ctx context.Context, pool *Pool, key feedKey) *Feed {
 	r, encoding := key.resource, key.encoding
 	f := &Feed{Resource: r, filled: make(chan struct{}), pool: pool, uidsOnly: key.uidsOnly, started: time.Now()}
-	f.selection = upstream.Selection{Path: r.Path(metav1.NamespaceAll), Format: wire.Format{Encoding: encoding}, Schema: r.Schema}
+	f.selection = upstream.Selection{Path: r.Path(metav1.NamespaceAll), Kind: r.Kind, Format: wire.Format{Encoding: encoding}, Schema: r.Schema}
 	// The upstream has a custom resource in protobuf only as metadata.
 	if key.uidsOnly || r.Origin == catalog.Custom && encoding == wire.Protobuf {
 		f.selection.Format, f.selection.Schema = upstream.MetadataFormat(encoding), selector.MetadataOnly
 	}
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("resource", r.String(), "encoding", f.encodingName()))
 	f.ctx, f.stop = context.WithCancelCause(ctx)
+	f.settled, f.settle = context.WithCancel(f.ctx)
 	return f
 }
 
@@ -91,6 +99,16 @@ func (f *Feed) pause(d time.Duration) bool {
 	case <-time.After(d):
 	}
 	return f.ctx.Err() == nil
+}
+
+// fillStalledFor returns for how long the fill has made no progress. Silence counts for less than
+// a refusal, since a busy upstream can take a while to begin a large initial state.
+func (f *Feed) fillStalledFor() time.Duration {
+	stalled := time.Since(f.started) - time.Duration(f.lastCollected.Load())
+	if f.fillRefused.Load() {
+		return stalled
+	}
+	return stalled / 3
 }
 
 func (f *Feed) isFilled() bool {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net/http"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -15,13 +14,14 @@ import (
 // A Follower keeps a copy of some objects from the upstream's watches of them. Follow
 // calls its methods one at a time. An error from one of them ends the watch.
 type Follower interface {
-	// Opened is called when a watch has opened, with the headers of its response.
-	Opened(http.Header)
+	// Opened is called when a watch has opened.
+	Opened()
 	// Collect takes one object of an initial state.
 	Collect(*wire.Object)
 	// Replace takes the bookmark that ends an initial state. The objects that were
-	// collected on this watch are the whole state at its resourceVersion.
-	Replace(bookmark *wire.Object) error
+	// collected on this watch are the whole state at its resourceVersion. warnings are the
+	// values of the upstream's Warning headers.
+	Replace(bookmark *wire.Object, warnings []string) error
 	// Apply takes a change or a bookmark that follows the state.
 	Apply(watch.EventType, *wire.Object) error
 	// Ended is told why a watch ended or did not open, which is io.EOF for a clean end. It
@@ -46,7 +46,7 @@ func followOnce(ctx context.Context, client *upstream.Client, of upstream.Select
 		return err
 	}
 	defer s.Close()
-	f.Opened(s.Header)
+	f.Opened()
 
 	for inState := rv == 0; err == nil; {
 		var event wire.Event
@@ -58,7 +58,7 @@ func followOnce(ctx context.Context, client *upstream.Client, of upstream.Select
 		case !inState:
 			err = f.Apply(event.Type, o)
 		case event.EndsInitialEvents():
-			inState, err = false, f.Replace(o)
+			inState, err = false, f.Replace(o, s.Header.Values("Warning"))
 		case event.Type == watch.Added:
 			f.Collect(o)
 		}

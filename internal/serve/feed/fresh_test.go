@@ -68,10 +68,18 @@ func TestProbeDoesNotMoveAMirrorPastAChangeThatItLacks(t *testing.T) {
 		if err := f.WaitFresh(t.Context(), now()); !errors.Is(err, ErrUnproven) {
 			t.Errorf("a read of the stalled mirror got %v, want ErrUnproven", err)
 		}
-		time.AfterFunc(2*time.Second, release)
-		x.must(f.WaitFresh(t.Context(), now()))
+		release()
+		x.awaitProof(f)
 		x.must(x.expectChanges(s, "ADDED a"))
 	})
+}
+
+// awaitProof reads once, which makes a feed whose probes have failed try another, and then requires a proof.
+func (x *fixture) awaitProof(f *Feed) {
+	_ = f.WaitFresh(x.t.Context(), now())
+	fake.Pass(proofTimeout)
+	x.WriteElsewhere()
+	x.must(f.WaitFresh(x.t.Context(), now()))
 }
 
 func TestEndOfAProbeProvesNothing(t *testing.T) {
@@ -81,6 +89,28 @@ func TestEndOfAProbeProvesNothing(t *testing.T) {
 		x.WriteElsewhere()
 		if err := f.WaitFresh(t.Context(), now()); !errors.Is(err, ErrUnproven) {
 			t.Errorf("got %v, want ErrUnproven", err)
+		}
+
+		start := time.Now()
+		if err := f.WaitFresh(t.Context(), now()); !errors.Is(err, ErrUnproven) || time.Since(start) > 2*inFlightWait {
+			t.Errorf("the next reader got %v after %v, want ErrUnproven at once", err, time.Since(start))
+		}
+	})
+}
+
+func TestComparisonWaitsForTheChangesThatAreOnTheirWay(t *testing.T) {
+	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
+		f := x.open()
+		release := x.Stall(isMirrorWatch)
+		written := x.Put(fake.Secret("a"))
+		latest := x.WriteElsewhere()
+		if _, err := f.Compare(t.Context(), now().Arrived); !errors.Is(err, ErrUnproven) {
+			t.Errorf("a mirror that lacks an object got %v, want ErrUnproven", err)
+		}
+
+		time.AfterFunc(time.Second, release)
+		if rv, err := f.Compare(t.Context(), now().Arrived); err != nil || rv != latest || f.Mirror.RV() != written {
+			t.Errorf("it was proven at %d (error: %v) and the mirror is at %d, want %d and %d", rv, err, f.Mirror.RV(), latest, written)
 		}
 	})
 }

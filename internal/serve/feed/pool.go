@@ -108,13 +108,12 @@ func (p *Pool) Open(ctx context.Context, r *catalog.Resource, encoding wire.Enco
 		return nil, apierrors.NewServiceUnavailable("kubefan is shutting down")
 	}
 	if !f.isFilled() {
-		select {
-		case <-f.filled:
-		case <-f.ctx.Done():
-		case <-ctx.Done():
-			return nil, upstream.Unavailable(ctx.Err())
-		case <-time.After(fillWait):
+		waiting, cancel := context.WithTimeout(ctx, fillWait)
+		defer cancel()
+		if _, err := upstream.Await(waiting, f.settled.Done(), f.fillStalledFor); waiting.Err() != nil && ctx.Err() == nil {
 			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("kubefan is still filling its mirror of %s", r))
+		} else if err != nil {
+			return nil, err
 		}
 	}
 	switch cause := context.Cause(f.ctx); {
@@ -213,7 +212,7 @@ func (p *Pool) runFeed(s *slot) {
 	// The slot keeps the reason, but must let go of the mirror.
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.feed = &Feed{Resource: f.Resource, selection: f.selection, uidsOnly: f.uidsOnly, ctx: f.ctx, stop: f.stop}
+	s.feed = &Feed{Resource: f.Resource, selection: f.selection, uidsOnly: f.uidsOnly, ctx: f.ctx, stop: f.stop, settled: f.settled}
 	s.retryAt = time.Now().Add(f.retryAfter())
 }
 

@@ -3,6 +3,7 @@ package feed
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
 	"time"
 
@@ -25,10 +26,16 @@ const (
 
 // probes counts the readers of one feed that need a probe.
 type probes struct {
-	mu        sync.Mutex         // guards the fields below
-	bypassing int                // reads that are being answered elsewhere instead
-	waiting   int                // reads that wait for a probe
-	stop      context.CancelFunc // ends the probing; set while waiting > 0
+	mu        sync.Mutex // guards the fields below
+	bypassing int        // reads that are being answered elsewhere instead
+	waiting   int        // reads that wait for a probe
+	// probing ends when the last of them has left, or with ErrUnproven when a probe fails.
+	probing context.Context
+	stop    context.CancelCauseFunc
+	// failing is set from a probe that proved nothing until one succeeds. None does for a
+	// resource that the upstream keeps no watch cache of, so readers do not wait meanwhile.
+	failing  bool
+	retrying bool // whether a probe is under way that nobody waits for
 }
 
 // bypass calls a read's Freshness.Bypass if so few readers need a proof that a probe is not
@@ -65,45 +72,74 @@ func (f *Feed) waitForProbe(ctx context.Context, rv uint64) error {
 
 	p := &f.probes
 	p.mu.Lock()
-	if p.waiting++; p.waiting == 1 {
-		var probing context.Context
-		probing, p.stop = context.WithCancel(f.ctx)
-		go f.keepProbing(probing)
+	if p.failing {
+		if !p.retrying {
+			p.retrying = true
+			go f.retryProbe()
+		}
+		p.mu.Unlock()
+		return ErrUnproven
 	}
+	if p.waiting++; p.waiting == 1 || p.probing.Err() != nil {
+		p.probing, p.stop = context.WithCancelCause(f.ctx)
+		go f.keepProbing(p.probing, p.stop)
+	}
+	probing := p.probing
 	p.mu.Unlock()
 	defer func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.waiting--; p.waiting == 0 {
-			p.stop()
+			p.stop(nil)
 		}
 	}()
 
 	ctx, cancel := context.WithTimeoutCause(ctx, proofTimeout, ErrUnproven)
 	defer cancel()
+	defer context.AfterFunc(probing, cancel)()
 	since := time.Now()
 	err := f.Mirror.WaitFor(ctx, rv)
-	f.pool.counters.countProofWait(time.Since(since), err != nil && errors.Is(context.Cause(ctx), ErrUnproven))
-	if err != nil && !errors.Is(err, mirror.ErrClosed) {
+	failed := errors.Is(context.Cause(ctx), ErrUnproven) || errors.Is(context.Cause(probing), ErrUnproven)
+	f.pool.counters.countProofWait(time.Since(since), err != nil && failed)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, mirror.ErrClosed) || f.ctx.Err() != nil:
+		return mirror.ErrClosed
+	default:
 		return ErrUnproven
 	}
-	return err
 }
 
-func (f *Feed) keepProbing(ctx context.Context) {
+// keepProbing probes until ctx ends, or ends it if a probe proves nothing.
+func (f *Feed) keepProbing(ctx context.Context, stop context.CancelCauseFunc) {
 	for {
-		// After a success the readers that it served need a moment to leave.
-		pause := 10 * time.Millisecond
-		if err := f.probe(ctx); err != nil && ctx.Err() == nil {
+		// A probe whose last event is the latest revision has no bookmark either, and needs none.
+		before := f.Mirror.RV()
+		if err := f.probe(ctx); err != nil && ctx.Err() == nil && (!errors.Is(err, io.EOF) || f.Mirror.RV() == before) {
 			klog.FromContext(ctx).V(2).Info("A probe proved nothing", "err", err)
-			pause = retryInterval
+			f.probes.mu.Lock()
+			f.probes.failing = true
+			f.probes.mu.Unlock()
+			stop(ErrUnproven)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause):
+		case <-time.After(10 * time.Millisecond): // for the readers that it served to leave
 		}
 	}
+}
+
+// retryProbe finds out whether probes work again.
+func (f *Feed) retryProbe() {
+	err := f.probe(f.ctx)
+	if err != nil {
+		f.pause(retryInterval)
+	}
+	f.probes.mu.Lock()
+	defer f.probes.mu.Unlock()
+	f.probes.failing, f.probes.retrying = err != nil, false
 }
 
 // probe watches from the mirror's RV until a bookmark. That proves that nothing
@@ -111,6 +147,8 @@ func (f *Feed) keepProbing(ctx context.Context) {
 // applied the one is complete up to the other. The end of the stream proves nothing.
 func (f *Feed) probe(ctx context.Context) error {
 	f.pool.counters.probes.Add(1)
+	ctx, cancel := context.WithTimeout(ctx, ProbeTimeout+time.Second)
+	defer cancel()
 	lastChange := f.Mirror.RV()
 	metadata := upstream.Selection{Path: f.selection.Path, Format: upstream.MetadataFormat(f.selection.Format.Encoding), Schema: selector.MetadataOnly}
 	s, err := f.pool.client.Watch(ctx, metadata, lastChange, ProbeTimeout)

@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -14,10 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
-
-	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/serve/mirror"
-	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
 const (
@@ -26,8 +21,8 @@ const (
 	maxCheckPause    = 30 * time.Second
 )
 
-// selfCheck is the state of a feed's comparisons with the upstream.
-type selfCheck struct {
+// selfChecks is the state of a feed's self-checks.
+type selfChecks struct {
 	// required is set from the loss of a connection until the next comparison.
 	// etcd may have been restored meanwhile, and a watch from a revision of the
 	// old history would then go on, with no error, in the new one.
@@ -58,7 +53,7 @@ func (f *Feed) checkIfRequired() error {
 	if _, err := f.barrier(); err != nil {
 		return err
 	}
-	switch c.failure = f.compare(); {
+	switch c.failure = f.selfCheck(); {
 	case c.failure == nil:
 		c.pause = 0
 		c.required.Store(false)
@@ -78,8 +73,9 @@ func (f *Feed) keepChecking() {
 	for due := time.Now().Add(wait.Jitter(interval, 0.2)); f.pause(min(interval, time.Second)); {
 		err := f.checkIfRequired()
 		if err == nil && time.Now().After(due) {
+			f.checkRelease() // which may have failed when the watch opened
 			if _, err = f.barrier(); err == nil {
-				err = f.compare()
+				err = f.selfCheck()
 			}
 			due = time.Now().Add(wait.Jitter(interval, 0.2))
 		}
@@ -89,45 +85,43 @@ func (f *Feed) keepChecking() {
 	}
 }
 
-// compare checks the mirror's names and resourceVersions against a list at the
-// same revision. If they differ it stops the feed.
-func (f *Feed) compare() error {
-	snapshot, err := f.Mirror.Snapshot(selector.Everything, mirror.Latest)
+// selfCheck compares the mirror's names and resourceVersions with a list at the same revision.
+// If they differ it stops the feed.
+//
+// etcd may have compacted the revision of a quiet resource. The list is then of the present, in
+// which an object that is no newer than the mirror must be in it as it is. If one of the
+// mirror's is missing, it may have been deleted since or be from another history. Nothing says
+// which, so that fails with the upstream's 410.
+func (f *Feed) selfCheck() error {
+	held, err := f.heldVersions()
 	if err != nil {
 		return err
 	}
-	held := map[string]uint64{}
-	for _, o := range snapshot.List("", 0) {
-		held[o.Key] = o.RV
+	listed, err := f.listVersions(url.Values{"resourceVersion": {strconv.FormatUint(held.rv, 10)}, "resourceVersionMatch": {string(metav1.ResourceVersionMatchExact)}})
+	var compacted error
+	if apierrors.IsResourceExpired(err) {
+		compacted = err
+		listed, err = f.listVersions(url.Values{})
+	}
+	if err != nil {
+		return err
 	}
 
-	query := url.Values{"resourceVersion": {strconv.FormatUint(snapshot.RV, 10)}, "resourceVersionMatch": {string(metav1.ResourceVersionMatchExact)}}
-	for {
-		query.Set("limit", strconv.Itoa(checkPageSize))
-		ctx, cancel := context.WithTimeout(f.ctx, checkPageTimeout)
-		page, err := f.pool.client.ListMetadata(ctx, f.selection.Path, f.selection.Format.Encoding, query)
-		cancel()
-		if err != nil {
-			return err
+	for key, rv := range listed.byKey {
+		if rv <= held.rv && held.byKey[key] != rv {
+			return f.diverged(fmt.Sprintf("at revision %d it lacks the upstream's version of an object", held.rv))
 		}
-		for i := range page.Items {
-			item := &page.Items[i]
-			key := wire.Key(item.Namespace, item.Name)
-			if strconv.FormatUint(held[key], 10) != item.ResourceVersion {
-				return f.diverged(fmt.Sprintf("at revision %d it lacks the upstream's version of an object", snapshot.RV))
-			}
-			delete(held, key)
-		}
-		if page.Continue == "" {
-			break
-		}
-		query = url.Values{"continue": {page.Continue}}
+		delete(held.byKey, key)
 	}
-	if len(held) > 0 {
-		return f.diverged(fmt.Sprintf("at revision %d it holds %d objects that the upstream lacks", snapshot.RV, len(held)))
+	switch {
+	case len(held.byKey) == 0:
+		f.pool.counters.selfChecks.Add(1)
+		return nil
+	case compacted != nil:
+		return compacted
+	default:
+		return f.diverged(fmt.Sprintf("at revision %d it holds %d objects that the upstream lacks", held.rv, len(held.byKey)))
 	}
-	f.pool.counters.selfChecks.Add(1)
-	return nil
 }
 
 // diverged stops a feed whose mirror contradicts the upstream. The details go to

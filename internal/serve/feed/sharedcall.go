@@ -12,6 +12,9 @@ import (
 // such a request is of use only to those who arrived before it was sent. So one request is
 // under way at a time, and all who arrive meanwhile share the next. The zero value works.
 type SharedCall[T any] struct {
+	// Progress is for send to note its requests in, if readers are to give up on those that stall.
+	Progress upstream.Progress
+
 	mu      sync.Mutex // guards the fields below
 	running bool
 	last    *call[T] // the latest that was sent
@@ -27,16 +30,14 @@ type call[T any] struct {
 
 // Do returns the outcome of a call of send that began after the reader arrived. Every
 // reader must give the same send, which must bound its own time. If ctx ends first, Do
-// fails with a 503.
+// fails as upstream.Await does.
 func (s *SharedCall[T]) Do(ctx context.Context, arrived time.Time, send func() (T, error)) (T, error) {
 	c := s.join(arrived, send)
-	select {
-	case <-c.done:
-		return c.result, c.err
-	case <-ctx.Done():
+	if _, err := upstream.Await(ctx, c.done, s.Progress.StalledFor); err != nil {
 		var none T
-		return none, upstream.Unavailable(ctx.Err())
+		return none, err
 	}
+	return c.result, c.err
 }
 
 func (s *SharedCall[T]) join(arrived time.Time, send func() (T, error)) *call[T] {

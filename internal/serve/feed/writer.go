@@ -3,7 +3,6 @@ package feed
 import (
 	"errors"
 	"io"
-	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,32 +10,35 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/klog/v2"
 
-	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-// fillPatience is how long a fill retries while the upstream's watch cache starts.
-const fillPatience = 30 * time.Second
+const (
+	// fillPatience is how long a fill retries while the upstream's watch cache starts.
+	fillPatience = 30 * time.Second
+	// redefinitionLag is ample for the upstream to hear of a new definition and end the old one's watches.
+	redefinitionLag = 30 * time.Second
+)
 
 // A mirrorWriter is the Follower that writes a feed's mirror. It takes only one initial
 // state: where another would be needed, it stops the feed.
 type mirrorWriter struct {
 	*Feed
-	warnings []string       // of the watch that is open
-	initial  []*wire.Object // collected so far
-	resumed  bool           // whether a watch has ended since the fill
+	initial []*wire.Object // collected so far
+	resumed bool           // whether a watch has ended since the fill
 }
 
-func (w *mirrorWriter) Opened(header http.Header) {
-	w.warnings, w.initial = header.Values("Warning"), nil
+func (w *mirrorWriter) Opened() {
+	w.initial = nil
 	w.checkRelease()
 	w.interrupted.Store(false)
 }
 
 func (w *mirrorWriter) Collect(o *wire.Object) {
 	o = w.stored(o)
+	w.lastCollected.Store(int64(time.Since(w.started)))
 	w.initial = append(w.initial, o)
 	w.pool.charge(w.Feed, w.size.Load()+o.Size())
 }
@@ -49,8 +51,8 @@ func (w *mirrorWriter) stored(o *wire.Object) *wire.Object {
 	return o
 }
 
-func (w *mirrorWriter) Replace(bookmark *wire.Object) error {
-	w.Contents = Contents{Mirror: mirror.New(w.selection.Schema, bookmark.RV, w.initial), BookmarkTemplate: bookmark.Raw, WarningHeaders: w.warnings}
+func (w *mirrorWriter) Replace(bookmark *wire.Object, warnings []string) error {
+	w.Contents = Contents{Mirror: mirror.New(w.selection.Schema, bookmark.RV, w.initial), BookmarkTemplate: bookmark.Raw, WarningHeaders: warnings}
 	w.initial = nil
 	w.pool.charge(w.Feed, w.Mirror.Stats().StoreSize)
 
@@ -58,6 +60,7 @@ func (w *mirrorWriter) Replace(bookmark *wire.Object) error {
 	w.pool.counters.completedFills.Add(1)
 	w.noteProof()
 	close(w.filled)
+	w.settle()
 	w.pool.divideJournalMemory()
 	w.pool.running.Go(w.keepChecking)
 	return nil
@@ -92,6 +95,7 @@ func (w *mirrorWriter) Ended(err error) (rv uint64, again bool) {
 // mayRetryFill deals with a fill that failed, and reports whether to try another.
 func (w *mirrorWriter) mayRetryFill(err error) bool {
 	waited := time.Since(w.started)
+	w.fillRefused.Store(true)
 	if apierrors.IsTooManyRequests(err) && waited < fillPatience && w.pause((retryInterval+waited)/4) {
 		w.pool.charge(w.Feed, 0)
 		return true
@@ -106,13 +110,19 @@ func (w *mirrorWriter) mayRetryFill(err error) bool {
 	return false
 }
 
+// mayBeOfOldDefinition reports whether the fill may have come from an earlier definition of a custom
+// resource. When that changes, the upstream goes on serving the old one for a moment, and then
+// ends its watches.
+func (w *mirrorWriter) mayBeOfOldDefinition() bool {
+	redefined := w.Resource.Redefined
+	return !redefined.IsZero() && time.Since(redefined) < redefinitionLag
+}
+
 // mayResume deals with the end of a watch after the fill, and reports whether to open another.
 func (w *mirrorWriter) mayResume(err error) bool {
 	switch {
 	case w.ctx.Err() != nil:
-	case w.Resource.Origin == catalog.Custom && !w.resumed && errors.Is(err, io.EOF) && time.Since(w.started) < upstream.MinWatchTimeout:
-		// When a definition changes, the upstream goes on serving the old one for a
-		// moment and then ends its watches. The fill may have come from that.
+	case !w.resumed && errors.Is(err, io.EOF) && w.mayBeOfOldDefinition():
 		w.restart("the upstream ended its watch of a custom resource")
 	case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
 		w.restart("the upstream no longer has the changes that the mirror missed")

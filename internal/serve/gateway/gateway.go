@@ -72,7 +72,7 @@ func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads
 	if err != nil {
 		return nil, err
 	}
-	s := &reads.Delegator{Upstream: client}
+	s := &reads.Delegator{Upstream: client, Patience: options.ForwardAfter}
 	if s.Catalog, err = catalog.New(client.Config()); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,8 @@ func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads
 		MemoryLimit:       options.MemoryLimit,
 	})
 	checking := g.host.AccessOptions()
-	checking.Presence = s.Pool.Presence
+	checking.Presence, checking.Patience = s.Pool.Presence, options.ForwardAfter
+	s.UnleasedTimeout = checking.ReauthorizeAfter
 	if s.Access, err = access.New(ctx, client, checking); err != nil {
 		return nil, err
 	}

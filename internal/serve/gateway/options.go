@@ -23,7 +23,7 @@ type Options struct {
 
 	CORSAllowedOrigins []string
 
-	IdleTimeout, SelfCheckInterval time.Duration
+	ForwardAfter, IdleTimeout, SelfCheckInterval time.Duration
 
 	MemoryLimit int64
 	Profiling   bool
@@ -31,6 +31,7 @@ type Options struct {
 
 // The defaults of the options that only a gateway has.
 const (
+	DefaultForwardAfter      = time.Second
 	DefaultIdleTimeout       = 10 * time.Minute
 	DefaultSelfCheckInterval = 30 * time.Minute
 )
@@ -46,6 +47,7 @@ func (o *Options) complete() error {
 		}
 	}
 	return cmp.Or(
+		host.OrDefault("--forward-after", &o.ForwardAfter, DefaultForwardAfter),
 		host.OrDefault("--idle-timeout", &o.IdleTimeout, DefaultIdleTimeout),
 		host.OrDefault("--self-check-interval", &o.SelfCheckInterval, DefaultSelfCheckInterval),
 		host.OrDefault("--memory-limit", &o.MemoryLimit, defaultMemoryLimit()),

@@ -28,7 +28,7 @@ type copies []*localCopy
 func newCopies(client *upstream.Client, options *Options, resources []*catalog.Resource, gateway bool) (all copies) {
 	for _, r := range resources {
 		_, referenced := view.Referenced[r.GroupResource()]
-		selection := upstream.Selection{Path: r.Path(metav1.NamespaceAll), Schema: r.Schema, NoBookmarks: referenced}
+		selection := upstream.Selection{Path: r.Path(metav1.NamespaceAll), Kind: r.Kind, Schema: r.Schema, NoBookmarks: referenced}
 		if gateway {
 			selection.Path = view.NodePrefix + options.Name + selection.Path
 		} else {

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -96,13 +95,13 @@ type copyWriter struct {
 	succeeded time.Time      // when the copy was last up to date
 }
 
-func (w *copyWriter) Opened(http.Header) {}
+func (w *copyWriter) Opened() {}
 
 func (w *copyWriter) Collect(o *wire.Object) { w.initial = append(w.initial, o) }
 
 // Replace gives the watchers of a referenced resource the difference. Those of Pods and the
 // Node were promised every change, so they are told to list again.
-func (w *copyWriter) Replace(bookmark *wire.Object) error {
+func (w *copyWriter) Replace(bookmark *wire.Object, _ []string) error {
 	next := &copyState{Contents: feed.Contents{BookmarkTemplate: bookmark.Raw}}
 	if w.referenced {
 		if next.members = w.state.Load().members; next.members == nil {

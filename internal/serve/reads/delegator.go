@@ -3,7 +3,9 @@ package reads
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,15 +31,31 @@ type Delegator struct {
 	// CachedGets are the resources for which a mirror may answer a get that has no
 	// resourceVersion, although it may be a moment behind.
 	CachedGets []schema.GroupVersionResource
+	// Patience is as in upstream.WithPatience.
+	Patience time.Duration
+	// UnleasedTimeout is how long a forwarded watch lasts that cannot be given a lease.
+	UnleasedTimeout time.Duration
 }
 
 // Serve answers a request, or returns nil if it is to be passed to the upstream as
-// it is. That is never so for a watch, which needs a lease wherever it is served.
+// it is. That is never so for a watch, whose access must be checked again wherever it is served.
 func (d *Delegator) Serve(r *Request) *Answer {
 	if answer := ServeView(d.Catalog, r); answer != nil {
 		return answer
 	}
-	answer := retryIfReplaced(func() (*Answer, error) { return d.fromMirror(r) })
+	attempt := func(r *Request) *Answer {
+		return retryIfReplaced(func() (*Answer, error) { return d.fromMirror(r) })
+	}
+	answer := attempt(d.impatient(r))
+	// A 429 or 503 here is the failure of the gateway's own review, fill or proof.
+	if !answer.Forwarded && access.IsUndecided(answer.Failure) && access.MayForward(answer.Failure, r.IsWatch()) {
+		if forwarded := d.forwardInstead(r); forwarded != nil {
+			return forwarded
+		}
+		if errors.Is(answer.Failure, upstream.ErrSlow) {
+			answer = attempt(r)
+		}
+	}
 	switch {
 	case !errors.Is(answer.Failure, errForward):
 		return answer
@@ -46,6 +64,31 @@ func (d *Delegator) Serve(r *Request) *Answer {
 	default:
 		return nil
 	}
+}
+
+// impatient returns a copy of r that does not wait for work of the gateway's that has stalled.
+func (d *Delegator) impatient(r *Request) *Request {
+	changed := *r
+	changed.Request = r.WithContext(upstream.WithPatience(r.Context(), d.Patience))
+	return &changed
+}
+
+// forwardInstead has the upstream answer a read that a mirror should have. It returns nil if
+// the upstream is away, or the gateway may not impersonate the caller.
+func (d *Delegator) forwardInstead(r *Request) (answer *Answer) {
+	fallback := *r
+	if fallback.failIfAway = true; r.IsWatch() {
+		answer = d.forwardWatch(&fallback)
+	} else {
+		answer = d.Forward(&fallback)
+	}
+	if answer.Response != nil && answer.Response.StatusCode == http.StatusServiceUnavailable {
+		answer = &Answer{Failure: upstream.ResponseError(answer.Response)}
+	}
+	if upstream.IsOutage(answer.Failure) {
+		return nil
+	}
+	return answer
 }
 
 // Check authorizes a request as Serve would, and does not answer it.
@@ -122,7 +165,7 @@ func fromView(resources *catalog.Catalog, r *Request, part view.Part) (_ *Answer
 func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {
 	rd := &read{Request: r, fallback: askUpstream{d, r}}
 	// The upstream words the error of an invalid request.
-	if rd.query, err = parse(d.Catalog, r, parseOptions{}); err != nil || r.Caller.Anonymous() || r.Caller.Verified() != nil || !d.worthMirroring(rd) {
+	if rd.query, err = parse(d.Catalog, r, parseOptions{}); err != nil || r.Caller.Anonymous() || !d.worthMirroring(rd) {
 		return nil, errForward
 	}
 	rd.lease, err = d.Access.Authorize(r.Context(), r.Caller, r.Info, nil, r.Wake)
@@ -155,7 +198,7 @@ func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {
 // upstreamDecides reports whether a read is to be forwarded, given how its authorization ended.
 func upstreamDecides(rd *read, err error) bool {
 	if access.IsUndecided(err) {
-		return rd.verb != verbWatch // which would need a lease there too
+		return false // Serve sees to that
 	}
 	// What impersonation allows beyond the plain verb depends on each server's feature gates.
 	return rd.Caller.DelegatesImpersonation() && (err != nil || rd.lease.Constrained())

@@ -106,18 +106,55 @@ func TestFieldThatTheUpstreamsReleaseLacksIsForwarded(t *testing.T) {
 	}
 }
 
-func TestFailedReviewForwardsAListButOpensNoWatch(t *testing.T) {
-	for _, isReview := range []proxy.Match{fake.IsTokenReview, fake.IsAccessReview} {
-		withGateway(t, func(t *testing.T, x *fixture) {
-			x.Refuse(isReview, fake.ErrInternal)
-			x.expect(secrets, passedOn)
-			x.expect(secrets+"?watch=true", "503")
-			x.expect(events+"?watch=true", "503")
-			if n := x.d.Upstream.Watches(); n > 0 {
-				t.Errorf("%d watches were left open", n)
-			}
-		})
+func TestReadIsForwardedWhenTheGatewaysOwnRequestFailsOrStalls(t *testing.T) {
+	isBarrier := func(r *http.Request) bool { return strings.Contains(r.URL.RawQuery, "kubefan-barrier") }
+	isOwnFill := func(r *http.Request) bool { return fake.IsOwn(r) && fake.IsFill(r) }
+	for name, own := range map[string]proxy.Match{"token": fake.IsTokenReview, "access": fake.IsAccessReview, "barrier": isBarrier, "fill": isOwnFill} {
+		for how, trouble := range map[string]func(*fixture){
+			"throttled": func(x *fixture) { x.Refuse(own, fake.ErrOverloaded) },
+			"stalled":   func(x *fixture) { x.t.Cleanup(x.Hold(own)) },
+		} {
+			t.Run(name+" "+how, func(t *testing.T) {
+				withGateway(t, func(t *testing.T, x *fixture) {
+					trouble(x)
+					x.serve(secrets) // which may start the mirror, or find out that it must not wait
+					start := time.Now()
+
+					x.expect(secrets, "upstream's 200")
+					w := x.expect(secrets+"?watch=true", relaying).Watch
+
+					if took := time.Since(start); took > patience+100*time.Millisecond {
+						t.Errorf("they waited for %v", took)
+					}
+					x.expectEvents(w, "ADDED a", "ADDED b", "ADDED c")
+				})
+			})
+		}
 	}
+}
+
+func TestForwardedWatchWithNoLeaseEndsCleanlyWhenOneWouldLapse(t *testing.T) {
+	withGateway(t, func(_ *testing.T, x *fixture) {
+		x.Refuse(fake.IsAccessReview, fake.ErrInternal)
+		w := x.expect(secrets+"?watch=true&resourceVersion=4", relaying).Watch
+		x.Put(fake.Secret("d"))
+		x.expectEvents(w, "ADDED d")
+
+		time.Sleep(reauthorizeAfter)
+
+		x.expectEvents(w, "closed")
+	})
+}
+
+func TestStaleReadIsAnsweredWhileTheUpstreamIsSilent(t *testing.T) {
+	withGateway(t, func(_ *testing.T, x *fixture) {
+		x.expect(secrets, "list a b c")
+		x.t.Cleanup(x.Hold(proxy.Any))
+		time.Sleep(reauthorizeAfter / 2)
+
+		x.expect(secrets+"?resourceVersion=0", "list a b c")
+		x.expect(secrets, "503")
+	})
 }
 
 func TestOnlyPlainImpersonationIsDecidedHere(t *testing.T) {
@@ -141,7 +178,7 @@ func TestConsistentListIsNeverAnsweredFromAMirrorThatIsBehind(t *testing.T) {
 			x.expect(secrets, "upstream's 200")
 		}
 		x.Refuse(func(r *http.Request) bool { return !fake.IsOwn(r) }, fake.ErrOverloaded)
-		x.expect(secrets, "503")
+		x.expect(secrets, "upstream's 429")
 	})
 }
 

@@ -26,6 +26,7 @@ import (
 
 const (
 	reauthorizeAfter = 20 * time.Second
+	patience         = time.Second
 
 	secrets = "/api/v1/namespaces/default/secrets"
 	events  = "/api/v1/namespaces/default/events" // which are never mirrored
@@ -46,7 +47,7 @@ type fixture struct {
 func withGateway(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		x := &fixture{Server: fake.New(t), t: t, d: &Delegator{Catalog: catalog.Fixed(fake.Discovery())}}
+		x := &fixture{Server: fake.New(t), t: t, d: &Delegator{Catalog: catalog.Fixed(fake.Discovery()), Patience: patience, UnleasedTimeout: reauthorizeAfter}}
 		x.Put(fake.Secret("a"), fake.Secret("b"), fake.Secret("c"))
 		x.SetToken("alice", fake.User("alice"))
 		x.Allow("")
@@ -57,7 +58,7 @@ func withGateway(t *testing.T, test func(*testing.T, *fixture)) {
 		x.must(err)
 		t.Cleanup(d.Upstream.Close)
 		d.Pool = feed.NewPool(d.Upstream, d.Catalog, feed.PoolOptions{IdleTimeout: time.Hour, SelfCheckInterval: time.Hour, MemoryLimit: 1 << 30})
-		d.Access, err = access.New(t.Context(), d.Upstream, access.Options{ReauthorizeAfter: reauthorizeAfter, OutageGrace: time.Minute, IgnoreRBAC: true, IgnoreAuthorities: true})
+		d.Access, err = access.New(t.Context(), d.Upstream, access.Options{ReauthorizeAfter: reauthorizeAfter, OutageGrace: time.Minute, Patience: patience, IgnoreRBAC: true, IgnoreAuthorities: true})
 		x.must(err)
 		projector := view.NewProjector(d.Pool, d.Catalog, d.Access)
 		x.views = &view.NodeViews{Access: d.Access, Catalog: d.Catalog, Objects: projector}

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
@@ -24,41 +25,60 @@ func (d *Delegator) Forward(r *Request) *Answer {
 	return &Answer{Forwarded: true, Response: resp, Failure: err}
 }
 
-// forwardWatch has the upstream serve a watch, and passes its events on for as
-// long as the caller has a lease.
-func (d *Delegator) forwardWatch(r *Request) *Answer {
-	u, params := *r.URL, r.URL.Query()
-	options := relayOptions{inState: startsWithState(params)}
-	if options.dropBookmarks = options.inState && !isTrue(params["allowWatchBookmarks"]); options.dropBookmarks {
-		// Only a bookmark tells where the state ends. The first value of a parameter counts.
-		u.RawQuery = "allowWatchBookmarks=true&" + u.RawQuery
-		if !params.Has("watch") { // the legacy route, which does not mark that end by itself
-			u.RawQuery += "&watch=true"
-		}
+// forwardWatch has the upstream serve a watch, and passes its events on for as long as the caller
+// has a lease. If the cluster cannot be asked for one, the watch lasts only as long as one would.
+func (d *Delegator) forwardWatch(r *Request) (answer *Answer) {
+	w := &Watch{wake: r.Wake, expiry: r.Caller.Expires, streamingList: isStreamingList(r.URL.Query())}
+	lease, refusal := d.Access.Authorize(d.impatient(r).Context(), r.Caller, r.Info, nil, r.Wake)
+	switch {
+	case refusal == nil:
+		w.lease = lease
+		defer func() {
+			if answer.Watch == nil {
+				lease.Release()
+			}
+		}()
+	case !access.IsUndecided(refusal): // the upstream is still asked, for its own words
+	case access.MayForward(refusal, true):
+		w.lease, w.deadline, refusal = noLease{}, time.Now().Add(d.UnleasedTimeout), nil
+	default:
+		return &Answer{Failure: refusal}
 	}
-	resp, err := d.send(r, &u, eventHeader(r.Header))
+
+	u, options := askForEndOfState(r.URL)
+	resp, err := d.send(r, u, eventHeader(r.Header))
 	if err != nil {
 		return &Answer{Forwarded: true, Failure: err}
 	}
 	if resp.StatusCode != http.StatusOK {
 		return forwarded(resp)
 	}
-	framing, err := wire.FramingOf(resp.Header.Get("Content-Type"))
-	if err != nil {
-		_ = resp.Body.Close()
-		return &Answer{Forwarded: true, Failure: apierrors.NewInternalError(err)}
+	if w.Framing, err = wire.FramingOf(resp.Header.Get("Content-Type")); err != nil {
+		refusal = apierrors.NewInternalError(err)
 	}
-	lease, err := d.Access.Authorize(r.Context(), r.Caller, r.Info, nil, r.Wake)
-	if err != nil {
+	if refusal != nil {
 		_ = resp.Body.Close()
-		return &Answer{Forwarded: true, Failure: err}
+		return &Answer{Forwarded: true, Failure: refusal}
 	}
 
-	// Bookmarks and the timeout are the upstream's.
-	w := &Watch{Framing: framing, lease: lease, wake: r.Wake, expiry: r.Caller.Expires, streamingList: isStreamingList(params)}
-	w.events = startRelay(resp.Body, framing, r.Wake, options)
+	// Bookmarks and the caller's own timeout are the upstream's.
+	w.events = startRelay(resp.Body, w.Framing, r.Wake, options)
 	w.schedule(time.Now())
 	return &Answer{Forwarded: true, Warnings: resp.Header.Values("Warning"), Watch: w}
+}
+
+// askForEndOfState returns the URL with which a watch is forwarded, and how it is relayed. Only
+// a bookmark tells where an initial state ends, so that is asked for even if the caller did not.
+func askForEndOfState(asked *url.URL) (*url.URL, relayOptions) {
+	u, params := *asked, asked.Query()
+	options := relayOptions{inState: startsWithState(params)}
+	if options.dropBookmarks = options.inState && !isTrue(params["allowWatchBookmarks"]); options.dropBookmarks {
+		u.RawQuery = "allowWatchBookmarks=true&" + u.RawQuery // the first value of a parameter counts
+		if !params.Has("watch") {                             // the legacy route, which does not mark that end by itself
+			u.RawQuery += "&watch=true"
+		}
+	}
+	return &u, options
 }
 
 // startsWithState reports whether a watch begins with the objects that exist.
@@ -117,6 +137,9 @@ func (d *Delegator) send(r *Request, u *url.URL, header http.Header) (*http.Resp
 	if r.IsWatch() {
 		// On a bulk socket the caller cannot give up on a watch that has yet to open.
 		defer time.AfterFunc(watchOpenTimeout, cancel).Stop()
+	}
+	if r.failIfAway {
+		defer d.Upstream.WhenAway(cancel)()
 	}
 	resp, err := d.Upstream.As(identity).RoundTrip(req.WithContext(ctx))
 	if err != nil {

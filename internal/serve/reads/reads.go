@@ -40,6 +40,9 @@ type Request struct {
 	OneOfMany bool
 	// Wake is called, and must not block, when a watch may have more to say.
 	Wake func()
+
+	// failIfAway gives up on the upstream's answer once that counts as away, since a mirror may still have one.
+	failIfAway bool
 }
 
 // IsWatch reports whether r is a watch.

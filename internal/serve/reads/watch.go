@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
-	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
@@ -35,6 +34,20 @@ type eventStream interface {
 	close()
 }
 
+// A watchLease is what a watch uses of an access.Lease.
+type watchLease interface {
+	ConfirmedUntil() (time.Time, error)
+	Renew()
+	Release()
+}
+
+// noLease is that of a watch which only the upstream has authorized, and which has a deadline instead.
+type noLease struct{}
+
+func (noLease) ConfirmedUntil() (time.Time, error) { return time.Now().Add(time.Hour), nil }
+func (noLease) Renew()                             {}
+func (noLease) Release()                           {}
+
 // A Watch is an open watch. It has no goroutine and never blocks: its owner calls
 // Next until that leaves room in the slice, and again after the request's Wake.
 type Watch struct {
@@ -43,7 +56,7 @@ type Watch struct {
 	InitialSize int
 
 	events eventStream
-	lease  *access.Lease
+	lease  watchLease
 	wake   func()
 
 	// Each of these times is zero if it never comes. timer wakes at the earliest.
@@ -63,7 +76,10 @@ type Watch struct {
 func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 	now := time.Now()
 	until, err := w.lease.ConfirmedUntil()
-	if err != nil {
+	if apierrors.IsUnauthorized(err) && w.expiry.IsZero() {
+		// A token that does not say when it expires has most likely done just that.
+		w.expiry = now
+	} else if err != nil {
 		return w.end(dst, err), false
 	}
 	expired := reached(w.expiry, now)

@@ -3,6 +3,7 @@ package upstream
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -161,4 +162,22 @@ func (c *Client) Forward(w http.ResponseWriter, r *http.Request, id Identity) (e
 	}
 	proxy.ServeHTTP(w, r)
 	return err
+}
+
+// Accepts reports whether the upstream takes a token, which it may although a TokenReview
+// does not: a proxy in front of the cluster can have tokens of its own.
+func (c *Client) Accepts(ctx context.Context, token string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
+	req := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/api"}, Header: http.Header{}}
+	resp, err := c.As(Identity{Token: token, LikelyRefused: true}).RoundTrip(req.WithContext(ctx))
+	if err == nil {
+		err = ResponseError(resp)
+	}
+	switch {
+	case IsOutage(err):
+		return false, err
+	default:
+		return !apierrors.IsUnauthorized(err), nil
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,14 +30,21 @@ type ownLanes struct {
 
 // A readiness is the last answer of /readyz on one lane.
 type readiness struct {
-	checking sync.Mutex // admits one check at a time
+	checking chan struct{} // admits one check at a time
 	last     atomic.Pointer[readinessCheck]
 }
 
 type readinessCheck struct {
-	ready  bool
-	at     time.Time
-	server int // as in lane.server
+	ready      bool
+	began, at  time.Time
+	readySince time.Time // the end of the first of an unbroken run of checks that passed
+	server     int       // as in lane.server
+}
+
+// passedThroughFailure reports whether c's server was ready both before and after another check
+// failed. If the servers fail and recover together, there is no better one to move to.
+func (c *readinessCheck) passedThroughFailure(other *readinessCheck) bool {
+	return c.ready && !other.ready && c.readySince.Before(other.began) && c.at.After(other.at)
 }
 
 func newOwnLanes(config *rest.Config, count int) (*ownLanes, error) {
@@ -48,7 +54,7 @@ func newOwnLanes(config *rest.Config, count int) (*ownLanes, error) {
 	}
 	o := &ownLanes{lanes: all, readiness: map[*lane]*readiness{}}
 	for _, l := range all {
-		o.readiness[l] = &readiness{}
+		o.readiness[l] = &readiness{checking: make(chan struct{}, 1)}
 		o.readiness[l].last.Store(&readinessCheck{})
 	}
 	o.current.Store(all[0])
@@ -68,16 +74,20 @@ func (o *ownLanes) RoundTrip(req *http.Request) (*http.Response, error) {
 // The error is that of a check which got no answer.
 func (c *Client) checkLane(l *lane, maxAge time.Duration) (readinessCheck, error) {
 	r := c.ownLanes.readiness[l]
-	r.checking.Lock()
-	defer r.checking.Unlock()
+	r.checking <- struct{}{}
+	defer func() { <-r.checking }()
 	if last := r.last.Load(); time.Since(last.at) <= maxAge && last.server == l.server() {
 		return *last, nil
 	}
+	began := time.Now()
 	err := c.checkReadiness(roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		resp, _, err := l.send(req, false)
 		return resp, err
 	}))
-	check := readinessCheck{ready: err == nil, at: time.Now(), server: l.server()}
+	check := readinessCheck{ready: err == nil, began: began, at: time.Now(), readySince: time.Now(), server: l.server()}
+	if last := r.last.Load(); last.ready && last.server == check.server {
+		check.readySince = last.readySince
+	}
 	r.last.Store(&check)
 	return check, err
 }
@@ -106,7 +116,7 @@ func (c *Client) monitor() {
 			case l == current:
 			case l.state() == laneSilent:
 				l.dropSilent(silentAfter) // its next connection may reach another server
-			case !check.ready && !check.at.IsZero() && l.state() == laneLive && last.ready && last.at.After(check.at):
+			case l.state() == laneLive && last.passedThroughFailure(check):
 				// The watches on a server that is not ready may be behind etcd, so they move too.
 				own.current.Store(l)
 				if check.server == current.server() {
@@ -118,8 +128,7 @@ func (c *Client) monitor() {
 			if troubled {
 				due = 2 * monitorInterval
 			}
-			if r := own.readiness[l]; time.Since(last.at) > due && r.checking.TryLock() {
-				r.checking.Unlock()
+			if time.Since(last.at) > due && len(own.readiness[l].checking) == 0 {
 				go func() { _, _ = c.checkLane(l, due) }()
 			}
 		}

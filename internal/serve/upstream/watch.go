@@ -37,8 +37,8 @@ var (
 
 // A Selection is the objects that one of the gateway's own watches asks for.
 type Selection struct {
-	Path, FieldSelector string
-	Format              wire.Format
+	Path, Kind, FieldSelector string
+	Format                    wire.Format
 	// Schema names the fields that are read out of each object.
 	Schema *selector.Schema
 	// NoBookmarks says that the upstream sends no regular bookmarks for it, so that
@@ -46,50 +46,70 @@ type Selection struct {
 	NoBookmarks bool
 }
 
+func (s Selection) query() url.Values {
+	if s.FieldSelector == "" {
+		return url.Values{}
+	}
+	return url.Values{"fieldSelector": {s.FieldSelector}}
+}
+
 // A Stream is an open watch with bookmarks. It must be closed.
 type Stream struct {
-	// Header is that of the response.
+	// Header is that of the latest response.
 	Header http.Header
 
+	client   *Client
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	of       Selection
+	timeout  time.Duration
 	body     io.Closer
 	read     wire.EventReader
 	silence  *time.Timer // cancels ctx when nothing has come for maxQuiet
 	maxQuiet time.Duration
+	// mayPage is set until a watch that asked for a state has had its first event.
+	mayPage bool
 }
 
 // Watch opens a watch as the gateway. It starts after rv or, if that is zero, with the
 // current state and the bookmark that ends it. A timeout of zero takes the default.
 func (c *Client) Watch(ctx context.Context, of Selection, rv uint64, timeout time.Duration) (*Stream, error) {
-	timeout = cmp.Or(timeout, MinWatchTimeout+rand.N(MinWatchTimeout))
-	query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))}}
+	s := &Stream{client: c, of: of, body: http.NoBody, maxQuiet: silenceTimeout, mayPage: rv == 0}
+	s.timeout = cmp.Or(timeout, MinWatchTimeout+rand.N(MinWatchTimeout))
+	s.ctx, s.cancel = context.WithCancelCause(ctx)
+	if err := s.open(rv); s.mayPage && lacksStreamingLists(err) {
+		s.read, s.mayPage, s.Header = s.readPagedState(), false, http.Header{}
+	} else if err != nil {
+		s.cancel(nil)
+		return nil, err
+	}
+	if of.NoBookmarks {
+		s.maxQuiet += 2 * MinWatchTimeout
+	}
+	s.silence = time.AfterFunc(s.maxQuiet, func() { s.cancel(ErrSilent) })
+	return s, nil
+}
+
+func (s *Stream) open(rv uint64) error {
+	query := s.of.query()
+	query.Set("watch", "true")
+	query.Set("allowWatchBookmarks", "true")
+	query.Set("timeoutSeconds", strconv.Itoa(int(s.timeout.Seconds())))
 	if rv == 0 {
 		query.Set("sendInitialEvents", "true")
 		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
 	} else {
 		query.Set("resourceVersion", strconv.FormatUint(rv, 10))
 	}
-	if of.FieldSelector != "" {
-		query.Set("fieldSelector", of.FieldSelector)
-	}
 
-	ctx, cancel := context.WithCancelCause(ctx)
-	opening := time.AfterFunc(2*RequestTimeout, func() { cancel(context.DeadlineExceeded) })
-	resp, err := c.get(ctx, of.Path, query, of.Format.Accept(false))
-	opening.Stop()
+	defer time.AfterFunc(2*RequestTimeout, func() { s.cancel(context.DeadlineExceeded) }).Stop()
+	resp, err := s.client.get(s.ctx, s.of.Path, query, s.of.Format.Accept(false))
 	if err != nil {
-		cancel(nil)
-		return nil, err
+		return err
 	}
-
-	s := &Stream{Header: resp.Header, ctx: ctx, cancel: cancel, of: of, body: resp.Body, read: of.Format.Encoding.ReadEvents(resp.Body), maxQuiet: silenceTimeout}
-	if of.NoBookmarks {
-		s.maxQuiet += 2 * MinWatchTimeout
-	}
-	s.silence = time.AfterFunc(s.maxQuiet, func() { cancel(ErrSilent) })
-	return s, nil
+	_ = s.body.Close()
+	s.Header, s.body, s.read = resp.Header, resp.Body, s.of.Format.Encoding.ReadEvents(resp.Body)
+	return nil
 }
 
 // Next returns the next change or bookmark. An ERROR event becomes an error, and a
@@ -102,8 +122,13 @@ func (s *Stream) Next() (wire.Event, *wire.Object, error) {
 	case err != nil:
 		return event, nil, err
 	case event.Type == watch.Error:
-		return event, nil, statusError(event.Object, http.StatusInternalServerError)
+		if err = statusError(event.Object, http.StatusInternalServerError); !s.mayPage || !lacksStreamingLists(err) {
+			return event, nil, err
+		}
+		s.read, s.mayPage = s.readPagedState(), false
+		return s.Next()
 	}
+	s.mayPage = false
 	s.silence.Reset(s.maxQuiet)
 	o, err := s.of.Format.Encoding.Parse(event.Object, s.of.Schema)
 	if err != nil {

@@ -61,6 +61,7 @@ type membersRequest struct {
 	node                   string
 	kind                   nodegraph.Kind
 	objects, pods, volumes *feed.Feed
+	comparedAt             uint64 // the revision at which objects was proven by comparison, or zero
 }
 
 // useGraph builds the graph if need be, and keeps it from being idle. volumes may be nil.
@@ -116,7 +117,7 @@ func (p *projection) open(r membersRequest) (MemberState, error) {
 		src.byNode[r.node] = members
 	}
 	members.usedAt = time.Now()
-	members.Advance(members.Mirror.RV(), src.rv)
+	members.Advance(members.Mirror.RV(), max(src.rv, r.comparedAt))
 	return MemberState{
 		Members: members.Members, Version: members.Version(), Replicated: true,
 		BookmarkTemplate: r.objects.BookmarkTemplate, WarningHeaders: r.objects.WarningHeaders,

@@ -44,7 +44,7 @@ type fixture struct {
 }
 
 func newFixture() *fixture {
-	return &fixture{newProjection(func() {}, noLeases{}), membersRequest{"worker", nodegraph.Secret, newFeed(), newFeed(), newFeed()}, 1}
+	return &fixture{newProjection(func() {}, noLeases{}), membersRequest{node: "worker", kind: nodegraph.Secret, objects: newFeed(), pods: newFeed(), volumes: newFeed()}, 1}
 }
 
 func (f *fixture) write(t *testing.T, to *feed.Feed, change watch.EventType, object runtime.Object) {

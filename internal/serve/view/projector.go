@@ -81,7 +81,7 @@ func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.So
 	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	return feedSource{f}, nil
 }
 
 // members returns a state that reflects every write that had finished at the given time,
@@ -90,18 +90,19 @@ func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.So
 func (v *Projector) members(ctx context.Context, node string, r *catalog.Resource, encoding wire.Encoding, at time.Time) (state MemberState, err error) {
 	wanted := membersRequest{node: node, kind: Referenced[r.GroupResource()]}
 	proofs, proving := errgroup.WithContext(ctx)
-	prove := func(into **feed.Feed, r *catalog.Resource, encoding wire.Encoding) {
+	open := func(into **feed.Feed, compared *uint64, r *catalog.Resource, encoding wire.Encoding) {
 		proofs.Go(func() (err error) {
 			if *into, err = v.openFeed(proving, r, encoding); err != nil {
 				return err
 			}
-			return (*into).WaitFresh(proving, feed.Freshness{Match: feed.Current, Arrived: at})
+			*compared, err = prove(proving, *into, feed.Freshness{Match: feed.Current, Arrived: at})
+			return err
 		})
 	}
-	prove(&wanted.objects, r, encoding)
-	prove(&wanted.pods, v.core("pods"), wire.Protobuf)
+	open(&wanted.objects, &wanted.comparedAt, r, encoding)
+	open(&wanted.pods, new(uint64), v.core("pods"), wire.Protobuf)
 	if wanted.kind == nodegraph.Secret || wanted.kind == nodegraph.PersistentVolume {
-		prove(&wanted.volumes, v.core("persistentvolumes"), wire.Protobuf)
+		open(&wanted.volumes, new(uint64), v.core("persistentvolumes"), wire.Protobuf)
 	}
 	if err := proofs.Wait(); err != nil {
 		return state, err

@@ -120,6 +120,8 @@ type Encoding interface {
 	// Parse reads what selectors need out of raw, which the result keeps. In
 	// protobuf, the fields of a custom resource's schema are all absent.
 	Parse(raw []byte, schema *selector.Schema) (*Object, error)
+	// ReadPage splits the body of a list whose items are of this kind.
+	ReadPage(body []byte, kind string) (Page, error)
 	// WithRV returns raw with another resourceVersion.
 	WithRV(raw []byte, rv uint64) []byte
 

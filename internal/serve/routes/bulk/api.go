@@ -38,12 +38,11 @@ func (a *API) Routes(next routes.Handler) routes.Handler {
 }
 
 func (a *API) serve(w *routes.Response, r *reads.Request) {
-	var err error
-	switch {
+	caller, err := a.Reads.Access.Verify(r.Context(), r.Caller)
+	switch r.Caller = caller; {
 	case r.Caller.Anonymous():
 		err = apierrors.NewUnauthorized("the bulk API needs a token or a client certificate")
-	case r.Caller.Verified() != nil:
-		err = r.Caller.Verified()
+	case err != nil:
 	case r.Method == http.MethodPost:
 		err = a.serveGet(w, r)
 	case r.Method == http.MethodGet && r.IsWatch():
