@@ -138,7 +138,7 @@ func TestSocketClosesWith4401WhenItsCredentialExpires(t *testing.T) {
 	}
 }
 
-func TestUnreviewedOperationGets503AndInvalidTokenEndsAChannelWith401(t *testing.T) {
+func TestUnreviewedBulkGetGets503AndInvalidTokenEndsAChannelWith401(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
@@ -149,7 +149,7 @@ func TestUnreviewedOperationGets503AndInvalidTokenEndsAChannelWith401(t *testing
 
 	between.set(func(w http.ResponseWriter, r *http.Request) bool { return isAccessReview(r) && failReviews(w, r) })
 	connect(t, g.configFor(r.config)).do(t, bulkGetOf(t, listOf(r.path))).expectRefusal(t, http.StatusServiceUnavailable, "operations[0]: ")
-	s.expectRefused(t, s.ask(t, watchOf(fixtureSecrets)), http.StatusServiceUnavailable, "")
+	s.expectRefused(t, s.ask(t, watchOf(fixtureSecrets)), http.StatusForbidden, "") // by the upstream
 
 	between.set(answerTokenReviews(authenticationv1.TokenReviewStatus{Error: "the service account has been deleted"}))
 	time.Sleep(shortLease)

@@ -17,7 +17,7 @@ import (
 func (s site) startLateNodeAPI(t *testing.T, options node.Options) (*endpoint, *proxy.Proxy) {
 	t.Helper()
 	between := &proxy.Proxy{Rewrite: func(r *http.Request, frame []byte) []byte {
-		if isWatch(r) && !isComparison(r) && bytes.Contains(frame, []byte("late")) {
+		if isWatch(r) && !asksForMetadata(r) && bytes.Contains(frame, []byte("late")) {
 			time.Sleep(time.Second)
 		}
 		return frame
@@ -27,7 +27,8 @@ func (s site) startLateNodeAPI(t *testing.T, options node.Options) (*endpoint, *
 	return s.startNodeAPI(t, upstream, options).as(t, cluster.Admin()), between
 }
 
-func isComparison(r *http.Request) bool {
+// asksForMetadata matches a node's comparisons and a gateway's probes.
+func asksForMetadata(r *http.Request) bool {
 	return strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata")
 }
 
@@ -80,7 +81,7 @@ func TestCachedGetsOfANodeAPIProveOnlyAMiss(t *testing.T) {
 	pods := corePath(s.namespace, "pods")
 
 	e.do(t, getOf(pods+"/known")).expectStatus(t, http.StatusOK)
-	if got := between.Count(isComparison); got != 0 {
+	if got := between.Count(asksForMetadata); got != 0 {
 		t.Errorf("a get of a known pod took %d comparisons, want none", got)
 	}
 

@@ -1,78 +1,19 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/sandbox"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
-
-// A replica is a second kube-apiserver on the cluster's etcd. It has webhooks for tokens and
-// for authorization, which comes before RBAC, and no constrained impersonation.
-type replica struct {
-	*sandbox.Replica
-	etcd *proxy.Link
-
-	tokens sync.Map // from a token to its authenticationv1.UserInfo
-	denied sync.Map // has the names of users
-}
-
-func startReplica(t *testing.T) *replica {
-	t.Helper()
-	r := &replica{}
-	webhooks := http.NewServeMux()
-	webhooks.HandleFunc("/tokens", func(w http.ResponseWriter, req *http.Request) {
-		var review authenticationv1.TokenReview
-		_ = json.NewDecoder(req.Body).Decode(&review)
-		if user, known := r.tokens.Load(review.Spec.Token); known {
-			review.Status = authenticationv1.TokenReviewStatus{Authenticated: true, User: user.(authenticationv1.UserInfo)}
-		}
-		answerJSON(w, review)
-	})
-	webhooks.HandleFunc("/access", func(w http.ResponseWriter, req *http.Request) {
-		var review authorizationv1.SubjectAccessReview
-		_ = json.NewDecoder(req.Body).Decode(&review)
-		_, review.Status.Denied = r.denied.Load(review.Spec.User)
-		answerJSON(w, review)
-	})
-	server := startTLSServer(t, webhooks)
-	kubeconfig := func(path string) string {
-		config, file := proxy.ConfigFor(server, cluster.Anonymous()), filepath.Join(t.TempDir(), "kubeconfig")
-		config.Host += path
-		must(t, sandbox.WriteKubeconfig(file, config))
-		return file
-	}
-
-	etcd, link := proxy.StartLink(t, &rest.Config{Host: cluster.EtcdURL()})
-	started, err := cluster.StartReplica(t.Context(),
-		"--etcd-servers="+etcd.Host,
-		"--feature-gates=ConstrainedImpersonation=false",
-		"--authentication-token-webhook-config-file="+kubeconfig("/tokens"),
-		"--authentication-token-webhook-version=v1",
-		"--authentication-token-webhook-cache-ttl=1ms",
-		"--authorization-mode=Webhook,Node,RBAC",
-		"--authorization-webhook-config-file="+kubeconfig("/access"),
-		"--authorization-webhook-version=v1",
-		"--authorization-webhook-cache-unauthorized-ttl=1ms",
-	)
-	must(t, err)
-	t.Cleanup(func() { must(t, started.Stop()) })
-	r.Replica, r.etcd = started, link
-	return r
-}
 
 // The subtests share one replica, because each start costs seconds.
 func TestOnAReplica(t *testing.T) {
@@ -86,6 +27,9 @@ func TestOnAReplica(t *testing.T) {
 		"a webhook's denial overrules an unchanged grant": r.testWebhookDenial,
 		"an opaque token ends when it is withdrawn":       r.testOpaqueToken,
 		"an opaque token loses what a group gave it":      r.testOpaqueTokenGroups,
+		"a watch outlasts its authentication webhook":     r.testAuthenticationWebhookDown,
+		"a watch outlasts its authorization webhook":      r.testAuthorizationWebhookDown,
+		"a watch ends cleanly with its opaque token":      r.testOpaqueTokenExpiry,
 		"constrained grants allow nothing":                r.testConstrainedImpersonation,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -185,4 +129,53 @@ func (r *replica) testConstrainedImpersonation(t *testing.T, g *runningGateway) 
 		}
 		connect(t, g.viewFor(caller, "node-a")).do(t, listOf(path)).expectStatus(t, http.StatusForbidden)
 	}
+}
+
+// opaqueWatches returns the same watch of a new namespace, made directly and through a gateway
+// whose leases are short. The caller's token is also its name.
+func (r *replica) opaqueWatches(t *testing.T) (_ []*stream, token, namespace string) {
+	t.Helper()
+	caller := cluster.Anonymous()
+	token, namespace = uniqueName("opaque"), newNamespace(t)
+	caller.BearerToken = token
+	r.tokens.Store(token, authenticationv1.UserInfo{Username: token})
+	grant(t, namespace, userNamed(token), readConfigMaps)
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: r.ConfigFor(cluster.Admin()), ReauthorizeAfter: shortLease}})
+	direct, path := connect(t, r.ConfigFor(caller)), corePath(namespace, "configmaps")
+	direct.awaitStatus(t, listOf(path), http.StatusOK)
+	return []*stream{direct.watch(t, watchOf(path)), connect(t, g.configFor(caller)).watch(t, watchOf(path))}, token, namespace
+}
+
+// pastTokenCache is longer than kube-apiserver reuses its decision about a token.
+const pastTokenCache = 11 * time.Second
+
+func (r *replica) testAuthenticationWebhookDown(t *testing.T, _ *runningGateway) {
+	r.expectWatchToOutlastWebhook(t, pastTokenCache)
+}
+
+func (r *replica) testAuthorizationWebhookDown(t *testing.T, _ *runningGateway) {
+	r.expectWatchToOutlastWebhook(t, shortLease) // so the token is still cached
+}
+
+func (r *replica) expectWatchToOutlastWebhook(t *testing.T, downFor time.Duration) {
+	t.Helper()
+	streams, token, namespace := r.opaqueWatches(t)
+	r.down.Store(token, true)
+	time.Sleep(downFor)
+	create(t, configMap(namespace, "a"))
+	time.Sleep(2 * shortLease) // for the renewal to fail
+	r.down.Delete(token)
+
+	for _, s := range streams {
+		s.expect(t, "ADDED a")
+	}
+}
+
+func (r *replica) testOpaqueTokenExpiry(t *testing.T, _ *runningGateway) {
+	streams, token, namespace := r.opaqueWatches(t)
+	r.tokens.Delete(token)
+	time.Sleep(pastTokenCache)
+	create(t, configMap(namespace, "withheld"))
+
+	streams[1].expectEnd(t)
 }

@@ -80,17 +80,16 @@ func TestStatusSaysWhenTheGatewayCannotTellWhatAResourceIs(t *testing.T) {
 
 func TestStatusQuotesAnUpstreamThatRefusesAFill(t *testing.T) {
 	t.Parallel()
-	// kube-apiserver refuses a streaming list without resourceVersionMatch as it does any with WatchList off.
 	upstream := cluster.Admin()
 	upstream.Wrap(proxy.Intercepting(observing(func(r *http.Request) {
 		if query := r.URL.Query(); strings.HasSuffix(r.URL.Path, "/podtemplates") {
-			query.Del("resourceVersionMatch")
+			query.Set("fieldSelector", "unknown=a")
 			r.URL.RawQuery = query.Encode()
 		}
 	})))
 	e := connect(t, startGateway(t, gateway.Options{Options: host.Options{Upstream: upstream}}).configFor(cluster.Admin()))
 	e.do(t, listOf(corePath("default", "podtemplates"))).expectStatus(t, http.StatusOK)
-	awaitUnmirrored(t, e, "podtemplates.v1", "Refused forwarded", "sendInitialEvents")
+	awaitUnmirrored(t, e, "podtemplates.v1", "Refused forwarded", "unknown")
 }
 
 // Not parallel: while it lasts, everybody's discovery is incomplete.

@@ -33,6 +33,7 @@ var faults = []fault{
 	{name: "delay the upstream", inject: (*run).delayUpstream},
 	{name: "compact etcd", inject: (*run).compactEtcd, losesHistory: true},
 	{name: "restart kube-apiserver", inject: (*run).restartAPIServer, losesHistory: true, startsServer: true},
+	{name: "hang, stall and restart one of two servers", inject: (*run).troubleTwoServers, losesHistory: true, startsServer: true},
 	{name: "kill a gateway", inject: (*run).killGateway, losesHistory: true},
 	{name: "restore etcd", inject: (*run).restoreEtcd, losesHistory: true, forksHistory: true, startsServer: true},
 	{name: "restore etcd and overtake", inject: (*run).restoreEtcdAndOvertake, losesHistory: true, forksHistory: true, startsServer: true},
