@@ -27,14 +27,16 @@ func TestNoWorseWhenTheGatewaysAccountIsThrottled(t *testing.T) {
 
 	namespace, account, err := serviceaccount.SplitUsername(connect(t, identity).do(t, whoAmI).body.query("status.userInfo.username"))
 	must(t, err)
-	_, err = cluster.Throttle(t.Context(), namespace, account)
+	lift, err := cluster.Throttle(t.Context(), namespace, account)
 	must(t, err)
+	defer func() { must(t, lift(t.Context())) }()
 
 	for range 2 { // with a recent decision, and without
 		p.expectNoWorse(t, emptyCollection(t, "ConfigMap"))
 		p.expectNoWorse(t, emptyCollection(t, "Secret"))
 		time.Sleep(pastDecisionAge)
 	}
+	must(t, p.gateway.do(t, listOf(corePath("default", "configmaps"))).checkSource(fromUpstream)) // so it was throttled throughout
 }
 
 func TestNoWorseWhenTheGatewaysOwnRequestsAreKeptWaiting(t *testing.T) {

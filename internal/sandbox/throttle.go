@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"io"
 	"time"
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
@@ -13,7 +14,7 @@ import (
 )
 
 // Throttle has API Priority and Fairness refuse every request for a resource that a service
-// account makes, and returns once it does. lift undoes that.
+// account makes, and returns once it does. That lasts for a minute, or until lift is called.
 func (s *Sandbox) Throttle(ctx context.Context, namespace, account string) (lift func(context.Context) error, _ error) {
 	admin, err := kubernetes.NewForConfig(s.Admin())
 	if err != nil {
@@ -45,13 +46,18 @@ func (s *Sandbox) Throttle(ctx context.Context, namespace, account string) (lift
 		return nil, err
 	}
 
-	await := func(ctx context.Context, refused bool) error {
-		return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, startTimeout, true, func(ctx context.Context) (bool, error) {
-			err := throttled.CoreV1().RESTClient().Get().Resource("namespaces").Name(namespace).MaxRetries(0).Do(ctx).Error()
-			return apierrors.IsTooManyRequests(err) == refused, nil
-		})
-	}
+	// A level with no seats still admits one request at a time, so one that never ends must take that place.
+	client, leave := throttled.CoreV1().RESTClient(), func() {}
+	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, startTimeout, true, func(polling context.Context) (bool, error) {
+		leave()
+		endless, end := io.Pipe()
+		leave = func() { _ = end.Close() }
+		go throttled.AuthenticationV1().RESTClient().Post().Resource("selfsubjectreviews").Body(endless).Do(ctx)
+		time.Sleep(100 * time.Millisecond)
+		return apierrors.IsTooManyRequests(client.Get().Resource("namespaces").MaxRetries(0).Do(polling).Error()), nil
+	})
 	return func(ctx context.Context) error {
-		return errors.Join(schemas.Delete(ctx, meta.Name, metav1.DeleteOptions{}), levels.Delete(ctx, meta.Name, metav1.DeleteOptions{}), await(ctx, false))
-	}, await(ctx, true)
+		leave()
+		return errors.Join(schemas.Delete(ctx, meta.Name, metav1.DeleteOptions{}), levels.Delete(ctx, meta.Name, metav1.DeleteOptions{}))
+	}, err
 }
