@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"net/http"
-	"regexp"
 	"sync"
 	"testing"
 
@@ -32,9 +31,8 @@ func TestBehindABalancer(t *testing.T) {
 		g, _ := start(t)
 		servers := map[string]bool{}
 		for range 40 {
-			// Only the first has that flag.
-			flags := connect(t, g.configFor(cluster.Admin())).do(t, getOf("/flagz")).expectStatus(t, http.StatusOK)
-			servers[regexp.MustCompile(`shutdown-delay-duration\W+\w+`).FindString(string(flags.body))] = true
+			root := connect(t, g.configFor(cluster.Admin())).do(t, getOf("/api")).expectStatus(t, http.StatusOK)
+			servers[root.body.query("serverAddressByClientCIDRs.0.serverAddress")] = true
 		}
 		if len(servers) != 2 {
 			t.Errorf("they reached %v, want two servers", servers)

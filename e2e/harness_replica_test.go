@@ -56,6 +56,15 @@ type replica struct {
 	down sync.Map
 }
 
+// gatesOff turns constrained impersonation off. An older release lacks it, and refuses to start if it is named.
+func gatesOff(t *testing.T) string {
+	t.Helper()
+	if revision(t, connect(t, cluster.Admin()).do(t, getOf("/version")).body.query("minor")) < 35 {
+		return ""
+	}
+	return "ConstrainedImpersonation=false"
+}
+
 func startReplica(t *testing.T) *replica {
 	t.Helper()
 	r := &replica{}
@@ -94,7 +103,7 @@ func startReplica(t *testing.T) *replica {
 	must(t, os.WriteFile(authorizers, fmt.Appendf(nil, webhookBeforeRBAC, kubeconfig("/access")), 0o600))
 	r.etcd, r.Replica = link, startAPIServer(t,
 		"--etcd-servers="+etcd.Host,
-		"--feature-gates=ConstrainedImpersonation=false",
+		"--feature-gates="+gatesOff(t),
 		"--authentication-token-webhook-config-file="+kubeconfig("/tokens"),
 		"--authentication-token-webhook-version=v1",
 		"--authentication-token-webhook-cache-ttl=1ms",
