@@ -72,6 +72,9 @@ func (s *Server) GoAway() (comeBack func()) {
 // n of them, and then nothing until it ends. Zero lifts the limit.
 func (s *Server) StallStatesAfter(n int) { s.edit(func() { s.stateLimit = n }) }
 
+// PageLists answers each list that has a limit in pages of n objects, whatever that limit is.
+func (s *Server) PageLists(n int) { s.edit(func() { s.pageSize = n }) }
+
 // StopBookmarks leaves only the bookmarks that end an initial state.
 func (s *Server) StopBookmarks() { s.edit(func() { s.noBookmarks = true }) }
 

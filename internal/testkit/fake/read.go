@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -80,14 +81,18 @@ func (q *query) converted(o Object) runtime.Object {
 	return partial
 }
 
-// read answers a get, list or watch. A list has one page, whatever its limit.
+// read answers a get, list or watch. A list has one page, whatever its limit, until PageLists is called.
 func (s *Server) read(r *http.Request) *http.Response {
 	q, err := parseQuery(r)
 	if err != nil {
 		return respondWithError(err)
 	}
-	at := len(s.history)
+	at, skipped := len(s.history), 0
 	switch {
+	case s.pageSize > 0 && q.Continue != "":
+		if _, err := fmt.Sscan(q.Continue, &at, &skipped); err != nil || at < s.compacted {
+			return respondWithError(ErrExpired)
+		}
 	case q.info.Verb == "watch":
 		return s.startWatch(r, q)
 	case q.revision > at:
@@ -102,7 +107,11 @@ func (s *Server) read(r *http.Request) *http.Response {
 	for _, o := range s.selected(q, at) {
 		items = append(items, q.converted(o))
 	}
-	switch {
+	switch items = items[skipped:]; {
+	case q.info.Verb == "list" && q.Limit > 0 && s.pageSize > 0 && len(items) > s.pageSize:
+		page := q.listOf(items[:s.pageSize], at)
+		page.(metav1.ListInterface).SetContinue(fmt.Sprint(at, skipped+s.pageSize))
+		return q.respond(page)
 	case q.info.Verb == "list":
 		return q.respond(q.listOf(items, at))
 	case len(items) == 0:

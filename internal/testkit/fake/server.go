@@ -51,6 +51,7 @@ type Server struct {
 
 	refusals    []*refusal
 	stateLimit  int // if positive, how many objects of an initial state are sent
+	pageSize    int // if positive, the most objects in one answer to a list that has a limit
 	noBookmarks bool
 }
 
