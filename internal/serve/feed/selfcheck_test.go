@@ -52,3 +52,57 @@ func TestNothingIsAppliedOrProvenAfterAFaultUntilAComparisonSucceeds(t *testing.
 		x.must(x.expectChanges(s, "ADDED a"))
 	})
 }
+
+func TestSelfCheckAfterCompactionComparesWithThePresent(t *testing.T) {
+	for name, test := range map[string]struct {
+		before, after func(*fixture) // the revision that the mirror is at
+		wantErr       bool
+		mismatches    int
+	}{
+		"nothing changed":       {},
+		"later changes":         {after: func(x *fixture) { x.Put(fake.Secret("a"), fake.Secret("new")) }},
+		"a later deletion":      {after: func(x *fixture) { x.Delete(fake.Secret("a")) }, wantErr: true},
+		"a change was missed":   {before: func(x *fixture) { x.PutUnreported(fake.Secret("a")) }, wantErr: true, mismatches: 1},
+		"a creation was missed": {before: func(x *fixture) { x.PutUnreported(fake.Secret("lost")) }, wantErr: true, mismatches: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
+				x.PageLists(1)
+				x.Put(fake.Secret("a"))
+				f := x.open()
+				if test.before != nil {
+					test.before(x)
+				}
+				x.Put(fake.Secret("b"))
+				fake.Pass(time.Second)
+				x.Stall(isMirrorWatch)
+				if test.after != nil {
+					test.after(x)
+				}
+				x.WriteElsewhere()
+				x.Compact()
+
+				err := f.selfCheck()
+
+				if mismatches := int(x.pool.Stats().Mismatches); (err != nil) != test.wantErr || mismatches != test.mismatches {
+					t.Errorf("got %v after %d mismatches", err, mismatches)
+				}
+			})
+		})
+	}
+}
+
+func TestWatchOutlastsALostConnectionWhenOnlyEtcdHasCompactedTheRevision(t *testing.T) {
+	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
+		x.Put(fake.Secret("a"))
+		s := x.watch(x.open())
+		x.Refuse(isComparison, fake.ErrExpired)
+
+		x.EndWatches(proxy.Any, fake.ErrNoAnswer)
+		x.Put(fake.Secret("b"))
+		fake.Pass(5 * time.Second)
+
+		x.must(x.expectChanges(s, "ADDED b"))
+		x.expectCount("comparisons", isComparison, 1)
+	})
+}
