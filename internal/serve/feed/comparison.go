@@ -13,7 +13,8 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-// catchUpWait is how long a mirror that differs from a comparison is given before the next.
+// catchUpWait is how long a mirror that differs from a comparison is first given to catch up. It
+// doubles with each list, so that a mirror which is stuck does not cost the upstream hundreds.
 const catchUpWait = 20 * time.Millisecond
 
 // Compare is a proof for a read that has got ErrUnproven and cannot be forwarded. It returns a
@@ -22,7 +23,8 @@ const catchUpWait = 20 * time.Millisecond
 // state and not a history, so the mirror's own RV stays where it is.
 func (f *Feed) Compare(ctx context.Context, arrived time.Time) (uint64, error) {
 	return f.comparisons.Do(ctx, arrived, func() (uint64, error) {
-		for deadline := time.Now().Add(proofTimeout); time.Now().Before(deadline); {
+		deadline := time.Now().Add(proofTimeout)
+		for pause := catchUpWait; time.Now().Before(deadline); pause *= 2 {
 			listed, err := f.listVersions(url.Values{})
 			if err != nil {
 				return 0, upstream.Unavailable(err)
@@ -35,7 +37,7 @@ func (f *Feed) Compare(ctx context.Context, arrived time.Time) (uint64, error) {
 				if held.rv >= listed.rv || maps.Equal(held.byKey, listed.byKey) {
 					return listed.rv, nil
 				}
-				f.reaches(f.ctx, held.rv+1, catchUpWait)
+				f.reaches(f.ctx, held.rv+1, min(pause, time.Until(deadline)))
 			}
 		}
 		return 0, ErrUnproven
