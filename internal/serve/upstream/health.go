@@ -111,8 +111,11 @@ func (c *Client) CheckReady() (wasReady func() bool) {
 	own := c.ownLanes
 	l := own.current.Load()
 	if l.state() == laneSilent {
-		l = own.best()
-		own.current.Store(l)
+		// Only a server that answers is worth the move, after which the old lane's watches are closed.
+		if best := own.best(); best.state() == laneLive {
+			l = best
+			own.current.Store(l)
+		}
 	}
 	check, err := c.checkLane(l, trustReadinessFor)
 	c.Observe(err)

@@ -200,7 +200,10 @@ func TestOnlyServerKeepsItsConnectionThroughAPause(t *testing.T) {
 		before := c.ownLanes.lanes[0].server()
 		resumed := make(chan struct{})
 		servers[0].hung.Store(&resumed)
-		fake.Pass(4 * hungAfter)
+		for range 4 * hungAfter / time.Second {
+			go c.Ready() // as the renewal of a lease does
+			fake.Pass(time.Second)
+		}
 		close(resumed)
 		fake.Pass(readinessInterval)
 
