@@ -3,7 +3,6 @@ package access
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -30,6 +29,8 @@ const (
 	refusedFor = 5 * time.Second
 	// unreviewableFor is how long a token that only the upstream knows is forwarded with no review.
 	unreviewableFor = time.Minute
+	// refusedByUpstreamFor is how long a token that the upstream has refused too is not tried on it again.
+	refusedByUpstreamFor = time.Minute
 	// refusedFlow is that of all tokens that were refused before, so that they hold up no new one.
 	refusedFlow = "refused tokens"
 )
@@ -40,6 +41,8 @@ var errUnreviewable = apierrors.NewServiceUnavailable("the upstream accepts this
 type refusal struct {
 	err   error // errUnauthorized or errUnreviewable
 	until time.Time
+	// upstreamRefused is when the token was last tried on the upstream and got 401, or zero.
+	upstreamRefused time.Time
 }
 
 // A tokenCache holds what the cluster has said of tokens. Anybody can make one up, so those
@@ -120,7 +123,7 @@ func (c *Controller) reviewToken(key digest, flow, token string, known bool) (*t
 		return nil, errDeniedWhileStarting
 	case apierrors.IsUnauthorized(err):
 		c.tokens.entries.Remove(key)
-		isClusters := known || claims.Kubernetes.ServiceAccount != nil || errors.Is(c.tokens.refusalOf(key).err, errUnauthorized)
+		isClusters := known || claims.Kubernetes.ServiceAccount != nil
 		return nil, c.refuseToken(key, flow, token, isClusters)
 	case err != nil:
 		return nil, err
@@ -135,12 +138,15 @@ func (c *Controller) reviewToken(key digest, flow, token string, known bool) (*t
 // refuseToken remembers and returns the outcome for a token that a TokenReview has refused.
 // Unless it is known to be the cluster's to judge, the upstream is asked too.
 func (c *Controller) refuseToken(key digest, flow, token string, isClusters bool) error {
-	outcome := refusal{errUnauthorized, time.Now().Add(refusedFor)}
-	if !isClusters {
-		if accepted, err := c.reviews.accepts(c.ctx, flow, token); err != nil {
+	outcome := refusal{err: errUnauthorized, until: time.Now().Add(refusedFor), upstreamRefused: c.tokens.refusalOf(key).upstreamRefused}
+	if !isClusters && time.Since(outcome.upstreamRefused) >= refusedByUpstreamFor {
+		switch accepted, err := c.reviews.accepts(c.ctx, flow, token); {
+		case err != nil:
 			return err
-		} else if accepted {
-			outcome = refusal{errUnreviewable, time.Now().Add(unreviewableFor)}
+		case accepted:
+			outcome = refusal{err: errUnreviewable, until: time.Now().Add(unreviewableFor)}
+		default:
+			outcome.upstreamRefused = time.Now()
 		}
 	}
 	c.tokens.refusals.Add(key, outcome)

@@ -144,6 +144,24 @@ func TestRefusalOfATokenIsRememberedForSeconds(t *testing.T) {
 	})
 }
 
+func TestTokenThatTheUpstreamOnceRefusedIsTriedOnItAgain(t *testing.T) {
+	withController(t, func(t *testing.T, x *fixture) {
+		isTrial := func(r *http.Request) bool { return r.URL.Path == "/api" && !fake.IsOwn(r) }
+		accept := x.Refuse(isTrial, apierrors.NewUnauthorized("Unauthorized"))
+		for range refusedByUpstreamFor / refusedFor {
+			x.expectList("the proxy's", http.StatusUnauthorized)
+			time.Sleep(refusedFor)
+		}
+		if n := x.Count(isTrial); n != 1 {
+			t.Errorf("it was tried %d times, want once", n)
+		}
+
+		accept()
+
+		x.expectList("the proxy's", http.StatusServiceUnavailable) // and so forwarded
+	})
+}
+
 func TestTokenThatOnlyTheUpstreamKnowsIsLeftToIt(t *testing.T) {
 	withController(t, func(_ *testing.T, x *fixture) {
 		for range 2 {
