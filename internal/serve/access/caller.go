@@ -95,6 +95,10 @@ func (c *Controller) verifyToken(ctx context.Context, caller *Caller) {
 	if caller.unverified = err; known != nil {
 		// Share the token's memory with the other requests that carry it.
 		caller.token, caller.User, caller.Expires, caller.unverified = known.token, known.user, known.expires, nil
+	} else if errors.Is(err, upstream.ErrSlow) {
+		// A watch may yet be served once the review ends. An unverified expiry can only shorten it.
+		claims := claimsOf(caller.token)
+		caller.Expires = claims.expiry()
 	}
 }
 

@@ -185,6 +185,21 @@ func TestRequestsThatArriveTogetherShareTheirReviews(t *testing.T) {
 	})
 }
 
+func TestCallerWhoseReviewIsSlowStillHasItsExpiry(t *testing.T) {
+	withController(t, func(t *testing.T, x *fixture) {
+		expires := time.Now().Add(time.Minute).Truncate(time.Second)
+		token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"exp": expires.Unix()}).SignedString([]byte("key"))
+		x.must(err)
+		t.Cleanup(x.Hold(fake.IsTokenReview))
+
+		caller, err := x.c.Authenticate(get(token, allSecrets))
+
+		if x.must(err); caller.User != nil || !caller.Expires.Equal(expires) {
+			t.Errorf("the caller is %v until %v, want nobody yet until %v", caller.User, caller.Expires, expires)
+		}
+	}, func(_ *fake.Server, o *Options) { o.Patience = time.Second })
+}
+
 func TestTokenWhoseWebhookIsDownIsNotTakenForInvalid(t *testing.T) {
 	for message, down := range map[string]bool{
 		`[invalid bearer token, Post "https://webhook.example/": dial tcp: connect: connection refused]`: true,
