@@ -195,6 +195,23 @@ func TestReadsMoveFromAHungServerAndWritesAreNotRepeated(t *testing.T) {
 	})
 }
 
+func TestWriteThatWasNeverSentMovesFromAServerThatIsSlowToConnect(t *testing.T) {
+	withServers(t, []string{"a", "b"}, func(t *testing.T, c *Client, servers []*balancedServer) {
+		servers[0].hang(t)
+
+		for client := range 50 { // no lane for forwarded requests has a connection yet
+			start := time.Now()
+			if got := answerTo(t, c.As(caller), http.MethodPost, client); got != "b" || time.Since(start) > dialPatience {
+				t.Errorf("a write got %q after %v", got, time.Since(start))
+			}
+		}
+
+		if n := servers[1].writes.Load(); n != 50 {
+			t.Errorf("50 writes arrived as %d", n)
+		}
+	})
+}
+
 func TestOnlyServerKeepsItsConnectionThroughAPause(t *testing.T) {
 	withServers(t, []string{"a"}, func(t *testing.T, c *Client, servers []*balancedServer) {
 		before := c.ownLanes.lanes[0].server()
