@@ -16,6 +16,8 @@ type Contents struct {
 	WarningHeaders   []string
 	// At is the revision of Mirror that Get and Snapshot read. Zero is mirror.Latest.
 	At uint64
+	// ProvenRV, if it is beyond At, is a revision at which the cluster had the same state.
+	ProvenRV uint64
 }
 
 // Get is as in Source.
@@ -36,12 +38,13 @@ func (c *Contents) Snapshot(s *selector.Selector, want Freshness) (Snapshot, err
 	if err != nil {
 		return Snapshot{}, err
 	}
-	return Snapshot{Snapshot: snapshot, ResourceVersion: snapshot.RV}, nil
+	// If the mirror has not reached ProvenRV, it could not give a second page at it.
+	return Snapshot{Snapshot: snapshot, ResourceVersion: max(snapshot.RV, c.ProvenRV), OnePage: c.ProvenRV > snapshot.RV}, nil
 }
 
 // Subscribe is as in Source.
 func (c *Contents) Subscribe(s *selector.Selector, after Snapshot, wake func()) (Subscription, error) {
-	return c.SubscribeAfter(s, after.RV, wake)
+	return c.SubscribeAfter(s, after.ResourceVersion, wake)
 }
 
 // SubscribeAfter follows the changes after a revision of the mirror.

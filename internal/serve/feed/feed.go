@@ -54,7 +54,7 @@ type Feed struct {
 
 	barriers    SharedCall[uint64]
 	probes      probes
-	comparisons SharedCall[uint64]
+	comparisons SharedCall[Comparison]
 	check       selfChecks
 }
 

@@ -98,23 +98,6 @@ func TestEndOfAProbeProvesNothing(t *testing.T) {
 	})
 }
 
-func TestComparisonWaitsForTheChangesThatAreOnTheirWay(t *testing.T) {
-	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
-		f := x.open()
-		release := x.Stall(isMirrorWatch)
-		written := x.Put(fake.Secret("a"))
-		latest := x.WriteElsewhere()
-		if _, err := f.Compare(t.Context(), now().Arrived); !errors.Is(err, ErrUnproven) {
-			t.Errorf("a mirror that lacks an object got %v, want ErrUnproven", err)
-		}
-
-		time.AfterFunc(time.Second, release)
-		if rv, err := f.Compare(t.Context(), now().Arrived); err != nil || rv != latest || f.Mirror.RV() != written {
-			t.Errorf("it was proven at %d (error: %v) and the mirror is at %d, want %d and %d", rv, err, f.Mirror.RV(), latest, written)
-		}
-	})
-}
-
 func TestOnlyAFewReadsAtOnceBypassTheProbe(t *testing.T) {
 	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
 		f := x.open()

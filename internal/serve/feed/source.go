@@ -47,6 +47,9 @@ type Freshness struct {
 	RV uint64
 	// Arrived is when the read did. Current reflects the writes that had finished by then.
 	Arrived time.Time
+	// ForBookmark says that the read has been answered, and only wants its watch to make progress.
+	// A proof of the state alone is of no use for that.
+	ForBookmark bool
 
 	// Bypass, if set, lets a source have the read answered elsewhere when that is sooner
 	// than a proof. It reports whether it has arranged that, and must then call done when

@@ -74,12 +74,12 @@ func (s *copyState) memberState() view.MemberState {
 type copySource struct {
 	copyRead
 	feed.Contents
-	// provenRV, if it is beyond At, is a revision at which the cluster had the same state.
-	provenRV uint64
 }
 
 func (s *copySource) WaitFresh(ctx context.Context, want feed.Freshness) error {
 	switch {
+	case want.ForBookmark:
+		return feed.ErrUnproven
 	case want.Match == feed.Any || want.Match != feed.Current && s.Mirror.RV() >= want.RV:
 		return nil
 	case want.Match == feed.Exact:
@@ -92,7 +92,7 @@ func (s *copySource) WaitFresh(ctx context.Context, want feed.Freshness) error {
 	if s.Contents = p.state.Contents; p.rv < want.RV {
 		return s.waitFor(ctx, want.RV)
 	}
-	s.At, s.provenRV, s.WarningHeaders = p.position, p.rv, warnings
+	s.At, s.ProvenRV, s.WarningHeaders = p.position, p.rv, warnings
 	return nil
 }
 
@@ -107,25 +107,12 @@ func (s *copySource) waitFor(ctx context.Context, rv uint64) error {
 	return err
 }
 
-func (s *copySource) Snapshot(selection *selector.Selector, want feed.Freshness) (feed.Snapshot, error) {
-	snapshot, err := s.Contents.Snapshot(selection, want)
-	if s.provenRV > snapshot.ResourceVersion {
-		// The mirror has not reached that revision, and so could not give a second page at it.
-		snapshot.ResourceVersion, snapshot.OnePage = s.provenRV, true
-	}
-	return snapshot, err
-}
-
-func (s *copySource) Subscribe(selection *selector.Selector, after feed.Snapshot, wake func()) (feed.Subscription, error) {
-	return s.SubscribeAfter(selection, after.ResourceVersion, wake)
-}
-
 func (s *copySource) Resume(ctx context.Context, selection *selector.Selector, after feed.Freshness, wake func()) (feed.Subscription, error) {
 	if after.Match != feed.Exact {
 		if err := s.WaitFresh(ctx, after); err != nil {
 			return feed.Subscription{}, err
 		}
-		after.RV = cmp.Or(s.provenRV, s.Mirror.RV())
+		after.RV = cmp.Or(s.ProvenRV, s.Mirror.RV())
 	}
 	return s.SubscribeAfter(selection, after.RV, wake)
 }

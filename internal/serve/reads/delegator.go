@@ -182,7 +182,7 @@ func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	rd.source = f
+	rd.source = f.ForRead()
 
 	if d.isCachedGet(rd) && rd.freshness.Match == feed.Current {
 		rd.freshness.Match = feed.Any

@@ -67,7 +67,7 @@ func (w *Watch) proveLastBookmark(ctx context.Context, source feed.Source) {
 		return
 	case <-time.After(time.Until(w.deadline) - feed.ProbeTimeout):
 	}
-	if source.WaitFresh(ctx, feed.Freshness{Match: feed.Current, Arrived: time.Now()}) == nil {
+	if source.WaitFresh(ctx, feed.Freshness{Match: feed.Current, Arrived: time.Now(), ForBookmark: true}) == nil {
 		w.bookmarkNow.Store(true)
 		w.wake()
 	}

@@ -78,9 +78,6 @@ func (rd *read) waitFresh(ask func() *http.Response) (resp *http.Response, err e
 		}
 	}
 	if err = rd.source.WaitFresh(rd.Context(), want); errors.Is(err, feed.ErrUnproven) {
-		if resp = ask(); resp != nil {
-			return resp, nil
-		}
 		return nil, upstream.Unavailable(err)
 	}
 	return resp, err

@@ -99,13 +99,17 @@ func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { re
 // monitor moves the client off servers that hang or are not ready, if there are better ones.
 func (c *Client) monitor() {
 	own := c.ownLanes
+	var wasRunning bool
 	wait.UntilWithContext(c.ctx, func(context.Context) {
 		all := slices.Concat(own.lanes, c.plain.http2, c.impersonating.http2)
-		if c.isRunning() {
+		// After a pause of the only server, its connections are not all heard again at the same moment.
+		running := c.isRunning()
+		if running && wasRunning {
 			for _, l := range all {
 				l.dropSilent(hungAfter)
 			}
 		}
+		wasRunning = running
 
 		current := own.current.Load()
 		check := own.readiness[current].last.Load()

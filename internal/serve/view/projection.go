@@ -61,7 +61,8 @@ type membersRequest struct {
 	node                   string
 	kind                   nodegraph.Kind
 	objects, pods, volumes *feed.Feed
-	comparedAt             uint64 // the revision at which objects was proven by comparison, or zero
+	// compared has the proofs of those that were proven by comparison.
+	compared struct{ objects, pods, volumes feed.Comparison }
 }
 
 // useGraph builds the graph if need be, and keeps it from being idle. volumes may be nil.
@@ -106,6 +107,9 @@ func (p *projection) open(r membersRequest) (MemberState, error) {
 		src = &objectInput{input: in, kind: r.kind, byNode: map[string]*nodeMembers{}}
 		p.objectInputs[r.objects] = src
 	}
+	if !r.compared.objects.Covers(src.rv) || !r.compared.pods.Covers(p.pods.rv) || r.volumes != nil && !r.compared.volumes.Covers(p.volumes.rv) {
+		return MemberState{}, mirror.ErrClosed // a mirror has moved on to a change that the cluster has undone
+	}
 	members := src.byNode[r.node]
 	if members == nil {
 		members = &nodeMembers{Members: NewMembers(r.objects.Resource.Schema)}
@@ -117,7 +121,7 @@ func (p *projection) open(r membersRequest) (MemberState, error) {
 		src.byNode[r.node] = members
 	}
 	members.usedAt = time.Now()
-	members.Advance(members.Mirror.RV(), max(src.rv, r.comparedAt))
+	members.Advance(members.Mirror.RV(), max(src.rv, r.compared.objects.RV))
 	return MemberState{
 		Members: members.Members, Version: members.Version(), Replicated: true,
 		BookmarkTemplate: r.objects.BookmarkTemplate, WarningHeaders: r.objects.WarningHeaders,

@@ -81,7 +81,7 @@ func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.So
 	if err != nil {
 		return nil, err
 	}
-	return feedSource{f}, nil
+	return f.ForRead(), nil
 }
 
 // members returns a state that reflects every write that had finished at the given time,
@@ -90,19 +90,19 @@ func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.So
 func (v *Projector) members(ctx context.Context, node string, r *catalog.Resource, encoding wire.Encoding, at time.Time) (state MemberState, err error) {
 	wanted := membersRequest{node: node, kind: Referenced[r.GroupResource()]}
 	proofs, proving := errgroup.WithContext(ctx)
-	open := func(into **feed.Feed, compared *uint64, r *catalog.Resource, encoding wire.Encoding) {
+	open := func(into **feed.Feed, compared *feed.Comparison, r *catalog.Resource, encoding wire.Encoding) {
 		proofs.Go(func() (err error) {
 			if *into, err = v.openFeed(proving, r, encoding); err != nil {
 				return err
 			}
-			*compared, err = prove(proving, *into, feed.Freshness{Match: feed.Current, Arrived: at})
+			*compared, err = (*into).Prove(proving, feed.Freshness{Match: feed.Current, Arrived: at})
 			return err
 		})
 	}
-	open(&wanted.objects, &wanted.comparedAt, r, encoding)
-	open(&wanted.pods, new(uint64), v.core("pods"), wire.Protobuf)
+	open(&wanted.objects, &wanted.compared.objects, r, encoding)
+	open(&wanted.pods, &wanted.compared.pods, v.core("pods"), wire.Protobuf)
 	if wanted.kind == nodegraph.Secret || wanted.kind == nodegraph.PersistentVolume {
-		open(&wanted.volumes, new(uint64), v.core("persistentvolumes"), wire.Protobuf)
+		open(&wanted.volumes, &wanted.compared.volumes, v.core("persistentvolumes"), wire.Protobuf)
 	}
 	if err := proofs.Wait(); err != nil {
 		return state, err
