@@ -2,6 +2,7 @@ package feed
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -14,9 +15,25 @@ import (
 // Trying again costs the upstream a list of it.
 const tooLargeRetryInterval = 5 * time.Minute
 
-// Objects may take three quarters of the memory limit, and journals the rest.
-func (p *Pool) journalMemory() int64 { return p.options.MemoryLimit / 4 }
-func (p *Pool) objectMemory() int64  { return p.options.MemoryLimit - p.journalMemory() }
+// objectMemory is what the objects of all mirrors may take.
+func (p *Pool) objectMemory() int64 { return p.options.MemoryLimit - p.options.MemoryLimit/4 }
+
+// journalMemory is what all journals may take: a quarter of the limit, or half of what the
+// objects leave if that is less. The rest is for requests.
+func (p *Pool) journalMemory() int64 {
+	return max(min(p.options.MemoryLimit/4, (p.options.MemoryLimit-p.stored.Load())/2), 0)
+}
+
+// Memory returns the size of all mirrors and journals, in bytes.
+func (p *Pool) Memory() int64 {
+	size := p.stored.Load()
+	for _, f := range p.feeds() {
+		if f.isFilled() {
+			size += f.Mirror.Stats().JournalSize
+		}
+	}
+	return size
+}
 
 // charge records the size of a feed's objects. If they no longer all fit, it
 // stops the feed if that is still filling, and otherwise the largest.
@@ -50,16 +67,42 @@ func (f *Feed) isTooLarge() bool {
 	return refusal != nil && refusal.Kind == status.TooLarge
 }
 
-// divideJournalMemory gives half of the journals' memory out evenly and half by size.
-// A journal takes no more than a twentieth of its mirror, or the default if that is more.
+// divideJournalMemory sets the bound on each journal.
 func (p *Pool) divideJournalMemory() {
-	feeds := p.feeds()
-	half, stored := float64(p.journalMemory())/2, float64(max(p.stored.Load(), 1))
-	for _, f := range feeds {
+	var mirrors []*mirror.Mirror
+	for _, f := range p.feeds() {
 		if f.isFilled() {
-			size := f.size.Load()
-			portion := int64(half/float64(len(feeds)) + half*min(float64(size)/stored, 1))
-			f.Mirror.Trim(min(portion, max(size/20, mirror.DefaultJournalSize)))
+			mirrors = append(mirrors, f.Mirror)
 		}
 	}
+	trimJournals(mirrors, p.journalMemory())
+}
+
+// trimJournals gives memory to the journals that have changes to keep. One that is small or
+// idle reserves nothing, and can still grow as large as the largest. Together they can thus
+// exceed the memory until the next call, by the changes of that second.
+//
+// A journal takes no more than a twentieth of its mirror, or the default if that is more.
+func trimJournals(mirrors []*mirror.Mirror, memory int64) {
+	sizes := make([]int64, len(mirrors))
+	for i, m := range mirrors {
+		sizes[i] = m.Stats().JournalSize
+	}
+	share := fairShare(sizes, memory)
+	for _, m := range mirrors {
+		m.Trim(min(share, max(m.Stats().StoreSize/20, mirror.DefaultJournalSize)))
+	}
+}
+
+// fairShare returns what each of the largest sizes can have of a total, if those that are
+// smaller than that keep what they have. It sorts the sizes.
+func fairShare(sizes []int64, total int64) (share int64) {
+	slices.Sort(sizes)
+	for i, size := range sizes {
+		if share = total / int64(len(sizes)-i); size >= share {
+			break
+		}
+		total -= size
+	}
+	return share
 }
