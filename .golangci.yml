@@ -54,7 +54,7 @@ linters:
               desc: imports point one way, as docs/architecture.md shows
         wire:
           list-mode: lax
-          files: ["**/internal/serve/wire/*.go", "**/internal/serve/apidocs/*.go", "!$test"]
+          files: ["**/internal/serve/wire/*.go", "**/internal/serve/apidocs/*.go", "**/internal/serve/budget/*.go", "!$test"]
           allow:
             - github.com/kubefan/kubefan/internal/kube/
           deny: *internal
@@ -105,6 +105,7 @@ linters:
             - github.com/kubefan/kubefan/internal/serve/upstream
             - github.com/kubefan/kubefan/internal/serve/mirror
             - github.com/kubefan/kubefan/internal/serve/wire
+            - github.com/kubefan/kubefan/internal/serve/budget
           deny: *internal
         routes:
           list-mode: lax
@@ -119,6 +120,7 @@ linters:
             - github.com/kubefan/kubefan/internal/serve/view
             - github.com/kubefan/kubefan/internal/serve/upstream
             - github.com/kubefan/kubefan/internal/serve/wire
+            - github.com/kubefan/kubefan/internal/serve/budget
           deny: *internal
         host:
           list-mode: lax
@@ -128,6 +130,7 @@ linters:
             - github.com/kubefan/kubefan/internal/serve/routes
             - github.com/kubefan/kubefan/internal/serve/access
             - github.com/kubefan/kubefan/internal/serve/upstream
+            - github.com/kubefan/kubefan/internal/serve/budget
           deny: *internal
         servers:
           list-mode: lax
@@ -144,6 +147,7 @@ linters:
             - github.com/kubefan/kubefan/internal/serve/upstream
             - github.com/kubefan/kubefan/internal/serve/mirror
             - github.com/kubefan/kubefan/internal/serve/wire
+            - github.com/kubefan/kubefan/internal/serve/budget
           deny: *internal
         operator:
           list-mode: lax
