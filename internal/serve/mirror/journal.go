@@ -66,6 +66,8 @@ type journal struct {
 	floorAt     time.Time // no change up to floor reached the mirror after this
 	changes     []*change
 	size, limit int64
+
+	pins pins // take over the count of the objects that leave the journal
 }
 
 func (j *journal) append(c *change) {
@@ -82,6 +84,9 @@ func (j *journal) trim(now time.Time) {
 		}
 		j.floor, j.floorAt = oldest.rv, oldest.at
 		j.size -= oldest.size()
+		if o := oldest.before; o != nil {
+			j.pins.keep(oldObject{from: o.RV, until: oldest.rv, size: o.Size()})
+		}
 		j.changes[0] = nil
 		j.changes = j.changes[1:]
 	}

@@ -214,7 +214,7 @@ func (m *Mirror) copyAt(s *selector.Selector, rv uint64) (*Snapshot, []*change, 
 	case rv < m.journal.floor:
 		return nil, nil, expired(rv, m.journal.floor)
 	}
-	return &Snapshot{RV: rv, selector: s, store: m.store.copy()}, append([]*change(nil), m.journal.after(rv)...), nil
+	return &Snapshot{RV: rv, mirror: m, selector: s, store: m.store.copy()}, append([]*change(nil), m.journal.after(rv)...), nil
 }
 
 // UnchangedSince reports whether the mirror knows that nothing which s selects

@@ -14,6 +14,7 @@ import (
 type Snapshot struct {
 	RV uint64
 
+	mirror   *Mirror
 	selector *selector.Selector
 	store    store // exact only for the objects that selector matches
 }
