@@ -41,12 +41,17 @@ func (cborFraming) ReadEvents(stream io.Reader) EventReader {
 	}
 }
 
-func (cborFraming) AppendFrame(dst []byte, e Event) []byte {
+func (c cborFraming) AppendFrame(dst []byte, e Event) []byte {
+	dst, _ = c.AppendFrameStart(dst, e)
+	return append(dst, e.Object...)
+}
+
+func (cborFraming) AppendFrameStart(dst []byte, e Event) (start []byte, end string) {
 	dst = append(dst, selfDescribed+mapOfTwo...)
 	for _, text := range [...]string{"type", string(e.Type), "object"} {
 		dst = append(dst, must(direct.Marshal(text))...)
 	}
-	return append(dst, e.Object...)
+	return dst, ""
 }
 
 func (c cborFraming) AppendMessage(dst []byte, e Event) []byte { return c.AppendFrame(dst, e) }

@@ -73,15 +73,18 @@ func (f Format) Bookmark(template []byte, rv uint64, endsInitialEvents bool) Eve
 // WriteObject writes the answer to a get.
 func (f Format) WriteObject(w io.Writer, o *Object) error {
 	body := f.convert(o.Raw)
-	if f.Encoding == JSON {
-		var out bytes.Buffer
-		if err := finishJSON(&out, body, f.Pretty); err != nil {
+	if f.Encoding == JSON && f.Pretty {
+		var indented bytes.Buffer
+		if err := finishJSON(&indented, body, true); err != nil {
 			return err
 		}
-		body = out.Bytes()
+		body = indented.Bytes()
 	}
-	_, err := w.Write(body)
-	return err
+	out := stickyWriter{w: w}
+	if out.write(body); f.Encoding == JSON && !f.Pretty {
+		out.write([]byte{'\n'})
+	}
+	return out.err
 }
 
 // A List is the answer to a list.

@@ -40,12 +40,15 @@ func (jsonEncoding) ReadEvents(stream io.Reader) EventReader {
 	}
 }
 
-func (jsonEncoding) AppendFrame(dst []byte, e Event) []byte {
+func (j jsonEncoding) AppendFrame(dst []byte, e Event) []byte {
+	dst, end := j.AppendFrameStart(dst, e)
+	return append(append(dst, e.Object...), end...)
+}
+
+func (jsonEncoding) AppendFrameStart(dst []byte, e Event) (start []byte, end string) {
 	dst = append(dst, `{"type":"`...)
 	dst = append(dst, e.Type...)
-	dst = append(dst, `","object":`...)
-	dst = append(dst, e.Object...)
-	return append(dst, "}\n"...)
+	return append(dst, `","object":`...), "}\n"
 }
 
 func (j jsonEncoding) AppendMessage(dst []byte, e Event) []byte { return j.AppendFrame(dst, e) }

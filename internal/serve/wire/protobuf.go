@@ -92,16 +92,26 @@ func (protobufEncoding) ReadEvents(stream io.Reader) EventReader {
 }
 
 func (p protobufEncoding) AppendFrame(dst []byte, e Event) []byte {
-	start := len(dst)
-	dst = p.AppendMessage(append(dst, 0, 0, 0, 0), e)
-	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
-	return dst
+	dst, _ = p.AppendFrameStart(dst, e)
+	return append(dst, e.Object...)
+}
+
+func (protobufEncoding) AppendFrameStart(dst []byte, e Event) (start []byte, end string) {
+	at := len(dst)
+	dst = appendMessageStart(append(dst, 0, 0, 0, 0), e)
+	binary.BigEndian.PutUint32(dst[at:], uint32(len(dst)-at-4+len(e.Object)))
+	return dst, ""
 }
 
 func (protobufEncoding) AppendMessage(dst []byte, e Event) []byte {
+	return append(appendMessageStart(dst, e), e.Object...)
+}
+
+// appendMessageStart appends all of an event that precedes its object.
+func appendMessageStart(dst []byte, e Event) []byte {
 	dst = protofield.Append(dst, eventType, e.Type)
 	dst = protofield.AppendHeader(dst, eventObject, protofield.Size(extensionRaw, len(e.Object)))
-	return protofield.Append(dst, extensionRaw, e.Object)
+	return protofield.AppendHeader(dst, extensionRaw, len(e.Object))
 }
 
 func (protobufEncoding) ErrorEvent(status metav1.Status) Event {

@@ -105,6 +105,9 @@ type Framing interface {
 	ReadEvents(stream io.Reader) EventReader
 	// AppendFrame appends an event as it stands in a stream.
 	AppendFrame(dst []byte, e Event) []byte
+	// AppendFrameStart appends the part of that frame which precedes the object, and returns
+	// the part which follows it. That lets a large object be written without a copy.
+	AppendFrameStart(dst []byte, e Event) (start []byte, end string)
 	// AppendMessage appends an event as it stands in a WebSocket message.
 	AppendMessage(dst []byte, e Event) []byte
 	// ErrorEvent returns the event that reports a failure.
