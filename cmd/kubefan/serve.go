@@ -1,11 +1,16 @@
 package main
 
 import (
+	"cmp"
+	"os"
+	"runtime/debug"
+
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/kubefan/kubefan/internal/serve/gateway"
+	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
 type serveFlags struct {
@@ -47,7 +52,7 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 	fs.StringSliceVar(&f.gateway.CachedGets, "cached-gets", nil, "Resources for which a get without a resourceVersion may be answered from a mirror, and so be a moment old. They are kept warm.")
 	fs.DurationVar(&f.gateway.IdleTimeout, "idle-timeout", gateway.DefaultIdleTimeout, "How long a mirror runs without a reader.")
 	fs.DurationVar(&f.gateway.SelfCheckInterval, "self-check-interval", gateway.DefaultSelfCheckInterval, "How often each mirror is compared with the upstream.")
-	fs.Var(&f.memoryLimit, "memory-limit", "The memory for all mirrors and journals, such as 2Gi. A resource that does not fit is forwarded. Default: half of the cgroup's limit, or of the machine.")
+	fs.Var(&f.memoryLimit, "memory-limit", "The memory for mirrors, journals and requests, such as 2Gi. The process takes up to twice that. A resource that does not fit is forwarded, and a request gets 429. Default: half of the cgroup's limit, or of the machine.")
 	fs.Lookup("memory-limit").DefValue = ""
 
 	f.addTo(&sections, 8443)
@@ -62,6 +67,7 @@ func (f *serveFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	f.gateway.Options, f.gateway.MemoryLimit = f.Options, f.memoryLimit.Value()
+	limitRuntimeMemory(cmp.Or(f.gateway.MemoryLimit, host.DefaultMemoryLimit()))
 	if f.nodeViewPort != 0 {
 		f.gateway.NodeViewPort = &f.nodeViewPort
 	}
@@ -72,4 +78,16 @@ func (f *serveFlags) run(cmd *cobra.Command) error {
 	}
 	printWelcome(cmd.OutOrStdout(), f.Upstream.Host, g.URL(), g.CAFile(), "namespaces")
 	return g.Run(cmd.Context())
+}
+
+// limitRuntimeMemory has Go collect garbage before the process takes twice --memory-limit.
+// A limit that the container sets stands if it is lower, and GOMEMLIMIT always does.
+func limitRuntimeMemory(limit int64) {
+	const (
+		executable = 64 << 20  // the mapped pages, which Go does not count
+		least      = 128 << 20 // below which Go would do little but collect
+	)
+	if current := debug.SetMemoryLimit(-1); os.Getenv("GOMEMLIMIT") == "" && limit < current {
+		debug.SetMemoryLimit(min(current, max(limit/10*19-executable, least)))
+	}
 }

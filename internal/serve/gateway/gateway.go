@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/host"
 	"github.com/kubefan/kubefan/internal/serve/reads"
@@ -36,6 +37,7 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
+	options.Memory = budget.New(options.MemoryLimit, "--memory-limit")
 	g = &Gateway{options: options, started: make(chan struct{}), createdAt: time.Now()}
 	if g.host, err = host.New(options.Options); err != nil {
 		return nil, err
@@ -53,6 +55,7 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if g.reads, err = g.newReads(ctx, client); err != nil {
 		return nil, err
 	}
+	g.host.CountStored(g.reads.Pool.Memory)
 	g.projector = view.NewProjector(g.reads.Pool, g.reads.Catalog, g.reads.Access)
 	views := &view.NodeViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Objects: g.projector}
 	api := g.api(views)

@@ -12,7 +12,7 @@ import (
 func (g *Gateway) collect(s host.Scrape) {
 	s.Gauge("upstream_watches", "Watches that are open on the upstream, forwarded ones included.", float64(g.reads.Upstream.Watches()), nil)
 	s.Gauge("upstream_reachable", "1 if the upstream answered the gateway's last request.", oneIf(g.reads.Upstream.LastFailure() == nil), nil)
-	s.Gauge("memory_limit_bytes", "The bound on all mirrors and journals.", float64(g.options.MemoryLimit), nil)
+	s.Gauge("memory_limit_bytes", "The bound on mirrors, journals and requests together.", float64(g.options.MemoryLimit), nil)
 
 	leased := g.reads.Access.Stats()
 	s.Gauge("leases", "Access decisions that are held or remembered.", float64(leased.Leases), nil)

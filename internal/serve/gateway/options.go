@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-
 	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
@@ -50,16 +48,6 @@ func (o *Options) complete() error {
 		host.OrDefault("--forward-after", &o.ForwardAfter, DefaultForwardAfter),
 		host.OrDefault("--idle-timeout", &o.IdleTimeout, DefaultIdleTimeout),
 		host.OrDefault("--self-check-interval", &o.SelfCheckInterval, DefaultSelfCheckInterval),
-		host.OrDefault("--memory-limit", &o.MemoryLimit, defaultMemoryLimit()),
+		host.OrDefault("--memory-limit", &o.MemoryLimit, host.DefaultMemoryLimit()),
 	)
-}
-
-// defaultMemoryLimit is half of what the cgroup, or else the machine, has. The
-// other half is for connections and the garbage collector.
-func defaultMemoryLimit() int64 {
-	total, err := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)()
-	if err != nil {
-		return 4 << 30
-	}
-	return int64(total / 2)
 }

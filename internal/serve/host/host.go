@@ -35,6 +35,7 @@ type Host struct {
 	audit       audit.Backend // nil if nothing is audited
 	server      *routes.Server
 	ports       []port // the first is --secure-port
+	stored      func() int64
 }
 
 type port struct {
@@ -47,7 +48,7 @@ func New(options Options) (h *Host, err error) {
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
-	h = &Host{options: options}
+	h = &Host{options: options, stored: func() int64 { return 0 }}
 	if h.certificate, err = newServingCertificate(&options); err != nil {
 		return nil, err
 	}
@@ -55,7 +56,7 @@ func New(options Options) (h *Host, err error) {
 	if h.audit, recording, err = newAudit(options.Audit); err != nil {
 		return nil, err
 	}
-	h.server = routes.NewServer(routes.Options{Audit: recording, Limits: routes.Limits{
+	h.server = routes.NewServer(routes.Options{Audit: recording, Memory: options.Memory, Limits: routes.Limits{
 		WatchesPerCaller: options.MaxWatchesPerCaller,
 		ListsPerCaller:   options.MaxListsPerCaller,
 		Lists:            options.MaxLists,
@@ -66,6 +67,10 @@ func New(options Options) (h *Host, err error) {
 
 // Server returns what the requests on all the host's ports have in common.
 func (h *Host) Server() *routes.Server { return h.server }
+
+// CountStored leaves requests only the memory that mirrors do not take. size returns what
+// they do take. It must be called before Run, if at all.
+func (h *Host) CountStored(size func() int64) { h.stored = size }
 
 // Bind serves a chain on --secure-port. The host must then be Run.
 func (h *Host) Bind(ctx context.Context, chain routes.Handler) error {
@@ -106,6 +111,7 @@ func (h *Host) Run(ctx context.Context, runParts func(context.Context, *sync.Wai
 	defer running.Wait()
 	defer stopParts()
 	running.Go(func() { h.certificate.run(parts) })
+	running.Go(func() { h.options.Memory.Run(parts, h.stored) })
 	runParts(parts, &running)
 
 	web := h.httpServer(parts)

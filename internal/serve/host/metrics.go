@@ -61,6 +61,9 @@ func (h *Host) collect(s Scrape) {
 	s.Counter("failed_requests_total", "Requests to which kubefan itself answered 5xx.", float64(served.Failed), nil)
 	s.Counter("limited_requests_total", "Requests refused for being over a limit.", float64(served.Limited), nil)
 	s.Counter("stalled_clients_total", "Requests dropped because the client stopped reading.", float64(served.Stalled), nil)
+	s.Gauge("request_memory_bytes", "Estimated memory that open requests have taken.", float64(served.Memory.Taken), nil)
+	s.Gauge("backlog_bytes", "Estimated memory that is held for slow clients, old objects included.", float64(served.Memory.Backlog), nil)
+	s.Counter("dropped_backlogs_total", "Slow readers dropped to free memory.", float64(served.Memory.Dropped), nil)
 	s.Counter("sent_events_total", "Watch events sent to callers, initial states and bookmarks included.", float64(served.Events), nil)
 	s.Counter("sent_bytes_total", "Bytes of bodies and WebSocket frames sent to callers, after compression.", float64(served.Bytes), nil)
 }

@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/budget"
 )
 
 // Options configure a Host. The zero value works, but for Upstream. Each field is a
@@ -33,6 +35,9 @@ type Options struct {
 
 	MaxWatchesPerCaller, MaxListsPerCaller, MaxLists int
 
+	// Memory is not a flag. It is what requests draw on, by default DefaultMemoryLimit.
+	Memory *budget.Budget
+
 	Audit *genericoptions.AuditOptions
 }
 
@@ -47,6 +52,16 @@ const (
 	DefaultMaxListsPerCaller   = 500
 	DefaultMaxLists            = 5_000
 )
+
+// DefaultMemoryLimit is half of what the cgroup, or else the machine, has. The
+// other half is for connections and the garbage collector.
+func DefaultMemoryLimit() int64 {
+	total, err := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)()
+	if err != nil {
+		return 4 << 30
+	}
+	return int64(total / 2)
+}
 
 // complete validates the options and fills in their defaults.
 func (o *Options) complete() error {
@@ -72,6 +87,9 @@ func (o *Options) complete() error {
 			return fmt.Errorf("there is nowhere to keep a certificate, so give --cert-dir or --tls-cert-file: %w", err)
 		}
 		o.CertDir = filepath.Join(dir, "kubefan")
+	}
+	if o.Memory == nil {
+		o.Memory = budget.New(DefaultMemoryLimit(), "half of its container's memory limit")
 	}
 
 	return cmp.Or(

@@ -55,8 +55,12 @@ func (m *Mirror) Subscribe(s *selector.Selector, rv uint64, wake func()) (*Subsc
 	return sub, nil
 }
 
-// Read appends the next events to dst, until it is full or an event reached the
-// mirror after the time until. It reports whether it stopped before an event.
+// ReadSize is how many bytes of objects a reader takes at a time, give or take one object.
+// It keeps them alive for as long as its client takes over them.
+const ReadSize = 64 << 10
+
+// Read appends the next events to dst, until it is full, it has added ReadSize bytes, or an
+// event reached the mirror after the time until. It reports whether it stopped before an event.
 //
 // It fails with reason Expired if the subscription fell off the journal, and,
 // after the last event of a closed mirror, with the reason given to Close.
@@ -69,19 +73,20 @@ func (s *Subscription) Read(dst []Event, until time.Time) (events []Event, more 
 		if s.cursor < m.journal.floor {
 			return dst, false, expired(s.cursor, m.journal.floor)
 		}
+		size := 0
 		for _, c := range m.journal.after(s.cursor) {
 			event := Event{Type: c.eventType(s.selector), RV: c.rv, Object: c.after}
 			if event.Type == "" {
 				continue
 			}
-			if len(dst) == cap(dst) || c.at.After(until) {
+			if len(dst) == cap(dst) || size >= ReadSize || c.at.After(until) {
 				s.cursor = c.rv - 1
 				return dst, true, nil
 			}
 			if event.Type == watch.Deleted {
 				event.Object = c.before
 			}
-			dst = append(dst, event)
+			dst, size = append(dst, event), size+len(event.Object.Raw)
 		}
 		s.behind = false
 	}

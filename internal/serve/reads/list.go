@@ -32,7 +32,11 @@ func (rd *read) list() (*Answer, error) {
 	if _, err := rd.confirmAccess(); err != nil {
 		return nil, err
 	}
-	list, err := rd.page(snapshot)
+	page, err := rd.page(snapshot)
+	if err != nil {
+		return nil, err
+	}
+	list, err := rd.hold(page, snapshot.Snapshot)
 	return &Answer{List: list}, err
 }
 

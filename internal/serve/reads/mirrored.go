@@ -1,10 +1,7 @@
 package reads
 
 import (
-	"math"
 	"time"
-
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
@@ -19,51 +16,33 @@ type mirrored struct {
 	sent         uint64        // the resourceVersion that the client would resume from
 }
 
-// statePageSize is how much of its initial state a watch takes from the snapshot at
-// a time, so that a crowd of them does not each hold a copy of the whole.
-const statePageSize = 256
+// BatchSize is how many bytes of objects make a batch of events full.
+const BatchSize = mirror.ReadSize
 
-type initialState struct {
-	snapshot  *mirror.Snapshot // nil once page is the last
-	page      []*wire.Object   // yet to be read; empty only at the end
-	at        time.Time        // the lease must be confirmed until then for them to be sent
-	endMarker bool
-	begun     bool // whether an object has been read
+// IsFullBatch reports whether the events that Watch.Next has returned fill a slice with this
+// much room, in number or in bytes. More may then be ready, with no call to Wake.
+func IsFullBatch(events []wire.Event, room int) bool {
+	return len(events) >= room || sizeOf(events) >= BatchSize
 }
 
-// loadPage takes the page that starts at a key.
-func (s *initialState) loadPage(from string) {
-	if s.page = s.snapshot.List(from, statePageSize); len(s.page) < statePageSize {
-		s.snapshot = nil
-	}
-}
-
-// estimate returns the size of a small state in bytes, and math.MaxInt for one of several pages.
-func (s *initialState) estimate() (size int) {
-	if s.snapshot != nil {
-		return math.MaxInt
-	}
-	for _, o := range s.page {
-		size += len(o.Raw)
+func sizeOf(events []wire.Event) (size int) {
+	for _, e := range events {
+		size += len(e.Object)
 	}
 	return size
 }
 
 func (m *mirrored) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, error) {
 	if state := m.initial; state != nil {
-		for len(state.page) > 0 {
-			if len(dst) == cap(dst) || state.at.After(until) {
-				return dst, true, nil
-			}
-			o := state.page[0]
-			dst, state.begun = append(dst, m.format.Event(watch.Added, o.Raw)), true
-			if state.page = state.page[1:]; len(state.page) == 0 && state.snapshot != nil {
-				state.loadPage(o.Key + "\x00")
-			}
+		var more bool
+		var err error
+		if dst, more, err = state.read(dst, m.format, until); more || err != nil {
+			return dst, more, err
 		}
 		if state.endMarker {
 			dst = append(dst, m.format.Bookmark(m.subscription.BookmarkTemplate, m.sent, true))
 		}
+		state.close()
 		m.initial = nil
 	}
 
@@ -78,7 +57,7 @@ func (m *mirrored) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, 
 			}
 			dst, m.sent = append(dst, m.format.Event(c.Type, raw)), c.RV
 		}
-		if !more || len(changes) < len(scratch) {
+		if !more || len(changes) == 0 || IsFullBatch(dst, cap(dst)) {
 			return dst, more, err
 		}
 	}
@@ -95,4 +74,9 @@ func (m *mirrored) bookmark(repeat bool) (wire.Event, bool) {
 
 func (m *mirrored) midState() bool { return m.initial != nil && m.initial.begun }
 
-func (m *mirrored) close() { m.subscription.Close() }
+func (m *mirrored) close() {
+	if m.initial != nil {
+		m.initial.close()
+	}
+	m.subscription.Close()
+}

@@ -115,6 +115,7 @@ func (rd *read) fromState() (_ eventStream, size int, err error) {
 	}
 	m := rd.follow(subscription)
 	m.initial = state
+	state.pin(rd.Request, snapshot.Snapshot)
 	return m, size, nil
 }
 

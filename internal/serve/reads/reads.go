@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/view"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
@@ -40,6 +41,8 @@ type Request struct {
 	OneOfMany bool
 	// Wake is called, and must not block, when a watch may have more to say.
 	Wake func()
+	// Memory counts what the answer holds.
+	Memory *budget.Claim
 
 	// failIfAway gives up on the upstream's answer once that counts as away, since a mirror may still have one.
 	failIfAway bool
@@ -70,7 +73,8 @@ type Answer struct {
 	Format wire.Format
 
 	Object *wire.Object
-	List   *wire.List
+	// List must be released.
+	List *List
 	// Watch must be stopped.
 	Watch *Watch
 	// Response is the upstream's answer. Its body must be closed.

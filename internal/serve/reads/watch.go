@@ -49,7 +49,7 @@ func (noLease) Renew()                             {}
 func (noLease) Release()                           {}
 
 // A Watch is an open watch. It has no goroutine and never blocks: its owner calls
-// Next until that leaves room in the slice, and again after the request's Wake.
+// Next until that returns less than a full batch, and again after the request's Wake.
 type Watch struct {
 	Framing wire.Framing
 	// InitialSize is roughly how many bytes the initial state of a streaming list has.
@@ -95,7 +95,7 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 		return w.end(w.appendBookmark(events, true), io.EOF), false
 	case reached(w.deadline, now):
 		return w.end(events, io.EOF), false
-	case more && len(events) < cap(dst): // so it was the lease that stopped it
+	case more && !IsFullBatch(events, cap(dst)): // so it was the lease that stopped it
 		w.lease.Renew()
 	}
 

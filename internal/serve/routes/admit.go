@@ -41,7 +41,7 @@ func (s *Server) Admit(callers *access.Controller) Filter {
 				s.options.Audit.refuse(w, r, err)
 				return
 			}
-			w.countsBytes = true
+			w.countsBytes, r.Memory.Caller = true, r.Caller.Flow()
 			s.options.Audit.serve(w, r, next)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"io"
 	"net/http"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
@@ -18,22 +17,34 @@ import (
 // NoCache is the Cache-Control of kube-apiserver's answers.
 const NoCache = "no-cache, private"
 
-// WriteSize is how much is gathered for one write. It must be above gzipThreshold.
-const WriteSize = 256 << 10
-
-var bodyBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, WriteSize) }}
-
 // Answer writes any answer but a watch.
 func (w *Response) Answer(r *reads.Request, answer *reads.Answer) {
+	defer answer.List.Release()
+	body, err := w.bodyFor(r, answer)
+	if err != nil {
+		answer = &reads.Answer{Failure: err}
+	}
 	w.Describe(r, answer)
 	switch {
 	case answer.Failure != nil:
 		WriteError(w, r.Request, answer.Failure)
 	case answer.Response != nil:
-		AbortOn(r.Request, copyResponse(w, answer.Response))
+		AbortOn(r.Request, copyResponse(forwardingWriter{w}, answer.Response))
 	default:
 		SetContentType(w, answer.Format.Encoding.MediaType())
-		AbortOn(r.Request, WriteBody(w, r.Request, func(body *bufio.Writer) error { return WriteContent(body, answer) }))
+		AbortOn(r.Request, body.Send(func(out *bufio.Writer) error { return WriteContent(out, r, answer) }))
+	}
+}
+
+// bodyFor returns the body for an object or list, and nil for any other answer.
+func (w *Response) bodyFor(r *reads.Request, answer *reads.Answer) (*Body, error) {
+	switch {
+	case answer.List != nil:
+		return w.NewBody(r, answer.List.Size)
+	case answer.Object != nil:
+		return w.NewBody(r, len(answer.Object.Raw))
+	default:
+		return nil, nil
 	}
 }
 
@@ -63,33 +74,6 @@ func WriteError(w http.ResponseWriter, r *http.Request, err error) {
 func SetContentType(w http.ResponseWriter, contentType string) {
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Cache-Control", NoCache)
-}
-
-// WriteBody gathers the many small writes of produce into few, and compresses them if that pays.
-func WriteBody(w http.ResponseWriter, r *http.Request, produce func(*bufio.Writer) error) error {
-	body := &compressIfLarge{w: w, accepted: acceptsGzip(r)}
-	buffer, _ := bodyBuffers.Get().(*bufio.Writer)
-	buffer.Reset(body)
-	defer func() {
-		buffer.Reset(nil)
-		bodyBuffers.Put(buffer)
-	}()
-
-	if err := produce(buffer); err != nil {
-		return err
-	}
-	if err := buffer.Flush(); err != nil {
-		return err
-	}
-	return body.Close()
-}
-
-// WriteContent writes the object or list of an answer from a mirror.
-func WriteContent(w io.Writer, answer *reads.Answer) error {
-	if answer.List != nil {
-		return answer.Format.WriteList(w, *answer.List)
-	}
-	return answer.Format.WriteObject(w, answer.Object)
 }
 
 // AbortOn breaks the connection or stream after an error, so that the client does

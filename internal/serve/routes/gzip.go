@@ -2,40 +2,22 @@ package routes
 
 import (
 	"bytes"
-	"io"
+	"encoding/binary"
+	"hash/crc32"
 	"net/http"
+	"runtime"
 	"sync"
 
-	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/flate"
 	"golang.org/x/net/http/httpguts"
 )
 
 const (
 	// gzipThreshold is the size from which compressing an answer pays. It is kube-apiserver's.
 	gzipThreshold = 128 << 10
-	// memberThreshold is the same for one write to a stream that is gzip anyway.
-	memberThreshold = 16 << 10
+	// pieceThreshold is the same for one piece of a stream that is gzip anyway.
+	pieceThreshold = 16 << 10
 )
-
-// A gzipPool holds compressors of one level. They are too large to leave with an idle watch.
-type gzipPool struct {
-	level   int
-	writers sync.Pool
-}
-
-var (
-	compressors = gzipPool{level: gzip.BestSpeed}
-	storers     = gzipPool{level: gzip.NoCompression}
-)
-
-func (p *gzipPool) get(w io.Writer) *gzip.Writer {
-	z, ok := p.writers.Get().(*gzip.Writer)
-	if !ok {
-		z, _ = gzip.NewWriterLevel(nil, p.level) // the level is valid
-	}
-	z.Reset(w)
-	return z
-}
 
 func acceptsGzip(r *http.Request) bool {
 	return httpguts.HeaderValuesContainsToken(r.Header["Accept-Encoding"], "gzip")
@@ -46,58 +28,56 @@ func announceGzip(w http.ResponseWriter) {
 	w.Header().Add("Vary", "Accept-Encoding")
 }
 
-// compressIfLarge compresses a body if its first write is large.
-type compressIfLarge struct {
-	w        http.ResponseWriter
-	accepted bool
-
-	started    bool
-	z          *gzip.Writer
-	compressed bytes.Buffer // gathers the compressor's many small writes
+// A gzipMember writes the format of RFC 1952 a piece at a time. The zero value is ready to use.
+//
+// A gzip.Writer would hold a megabyte of compressor for as long as its client takes to read.
+// Here each piece is compressed by itself, so a compressor is only borrowed, and never during
+// a write. The pieces still form one member, since browsers read only the first.
+type gzipMember struct {
+	started        bool
+	checksum, size uint32
 }
 
-func (c *compressIfLarge) Write(p []byte) (int, error) {
-	if !c.started && c.accepted && len(p) > gzipThreshold {
-		announceGzip(c.w)
-		c.z = compressors.get(&c.compressed)
-	}
-	if c.started = true; c.z == nil {
-		return c.w.Write(p)
-	}
-	n, err := c.z.Write(p)
-	if err == nil && c.compressed.Len() >= gzipThreshold {
-		_, err = c.compressed.WriteTo(c.w)
-	}
-	return n, err
+const (
+	gzipHeader = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff" // deflate, with no name or time
+	lastBlock  = "\x01\x00\x00\xff\xff"                     // stored, and empty
+)
+
+var (
+	compressors = sync.Pool{New: func() any { return newDeflater(flate.BestSpeed) }}
+	storers     = sync.Pool{New: func() any { return newDeflater(flate.NoCompression) }}
+	// compressing bounds the compressors in use. More than one to a core would gain nothing.
+	compressing = make(chan struct{}, runtime.GOMAXPROCS(0))
+)
+
+func newDeflater(level int) *flate.Writer {
+	z, _ := flate.NewWriter(nil, level) // the level is valid
+	return z
 }
 
-func (c *compressIfLarge) Close() error {
-	if c.z == nil {
-		return nil
+// add appends the next piece to out, in a form that the client can decode at once.
+func (m *gzipMember) add(out *bytes.Buffer, piece []byte) {
+	if !m.started {
+		m.started = true
+		out.WriteString(gzipHeader)
 	}
-	defer compressors.writers.Put(c.z)
-	if err := c.z.Close(); err != nil {
-		return err
-	}
-	_, err := c.compressed.WriteTo(c.w)
-	return err
-}
+	m.checksum, m.size = crc32.Update(m.checksum, crc32.IEEETable, piece), m.size+uint32(len(piece))
 
-// writeGzipMember writes p as a whole gzip member. A stream of members is itself
-// gzip, and needs no state to be kept between them.
-func writeGzipMember(out *bytes.Buffer, p []byte) error {
 	pool := &storers
-	if len(p) >= memberThreshold {
+	if len(piece) >= pieceThreshold {
 		pool = &compressors
+		compressing <- struct{}{}
+		defer func() { <-compressing }()
 	}
-	z := pool.get(out)
-	defer pool.writers.Put(z)
-	if _, err := z.Write(p); err != nil {
-		return err
-	}
-	// Without this, Go's reader holds the data back until the next member begins.
-	if err := z.Flush(); err != nil {
-		return err
-	}
-	return z.Close()
+	z, _ := pool.Get().(*flate.Writer)
+	defer pool.Put(z)
+	z.Reset(out)
+	_, _ = z.Write(piece) // a bytes.Buffer has no errors
+	_ = z.Flush()
+}
+
+// end appends what follows the last piece.
+func (m *gzipMember) end(out *bytes.Buffer) {
+	out.WriteString(lastBlock)
+	out.Write(binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(out.AvailableBuffer(), m.checksum), m.size))
 }

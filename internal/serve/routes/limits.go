@@ -33,6 +33,10 @@ const (
 // maxOthersPerCaller bounds requests that are neither lists nor watches, such as followed logs.
 const maxOthersPerCaller = 2000
 
+// maxOperationsPerCaller is two bulk gets of the largest size. More would only make each
+// slower, and would keep the cores from other callers.
+const maxOperationsPerCaller = 20_000
+
 // ErrBodyTooLarge is the answer to a request whose body has turned out to be over the limit.
 var ErrBodyTooLarge = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("kubefan's limit on a request body is %d bytes", maxBodySize))
 
@@ -82,19 +86,22 @@ type bound struct {
 }
 
 // Take counts a request, or fails with a 429 that names the limit.
-func (q *Quota) Take(flow string) error {
+func (q *Quota) Take(flow string) error { return q.TakeMany(flow, 1) }
+
+// TakeMany is Take for n at once. A negative n corrects an earlier call.
+func (q *Quota) TakeMany(flow string, n int) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
-	case q.flows[flow] >= q.perFlow.limit:
+	case q.flows[flow]+n > q.perFlow.limit:
 		return q.exceeded(flow, q.perFlow)
-	case q.overall.limit > 0 && q.total >= q.overall.limit:
+	case q.overall.limit > 0 && q.total+n > q.overall.limit:
 		return q.exceeded("kubefan", q.overall)
-	case q.overall.limit > 0 && q.total >= q.overall.limit/2 && q.flows[flow] >= q.crowded().limit:
+	case q.overall.limit > 0 && q.total >= q.overall.limit/2 && q.flows[flow]+n > q.crowded().limit:
 		return q.exceeded(flow, q.crowded())
 	}
-	q.flows[flow]++
-	q.total++
+	q.flows[flow] += n
+	q.total += n
 	return nil
 }
 
@@ -110,11 +117,14 @@ func (q *Quota) exceeded(who string, b bound) error {
 }
 
 // Give ends a request that Take has counted.
-func (q *Quota) Give(flow string) {
+func (q *Quota) Give(flow string) { q.GiveMany(flow, 1) }
+
+// GiveMany is Give for n at once.
+func (q *Quota) GiveMany(flow string, n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.total--
-	if q.flows[flow]--; q.flows[flow] == 0 {
+	q.total -= n
+	if q.flows[flow] -= n; q.flows[flow] == 0 {
 		delete(q.flows, flow)
 	}
 }

@@ -1,9 +1,12 @@
 package routes
 
 import (
+	"net"
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/kubefan/kubefan/internal/serve/budget"
 )
 
 // A Response is the writer of one request's answer. It counts what the request takes, and
@@ -18,9 +21,11 @@ type Response struct {
 	account     *account // of the caller; nil before Admit
 	countsBytes bool
 	timer       *time.Timer
+	backlog     *budget.Backlog // what a write that is blocked holds
 
-	mu   sync.Mutex // keeps the timer off the ResponseWriter once the handler is done
-	done bool
+	mu     sync.Mutex // keeps other goroutines off the ResponseWriter once the handler is done
+	done   bool
+	socket net.Conn // set if the request has been upgraded to a WebSocket
 }
 
 // Unwrap is for http.ResponseController.
@@ -43,21 +48,48 @@ func (w *Response) stallTimeout() time.Duration { return w.server.options.Limits
 
 func (w *Response) arm() *time.Timer {
 	if w.timer == nil {
-		w.timer = time.AfterFunc(w.stallTimeout(), w.drop)
+		w.timer = time.AfterFunc(w.stallTimeout(), w.stall)
 	} else {
 		w.timer.Reset(w.stallTimeout())
 	}
 	return w.timer
 }
 
-func (w *Response) drop() {
+func (w *Response) stall() {
+	if w.breakOff() {
+		w.countStall()
+	}
+}
+
+func (w *Response) abort() { w.breakOff() }
+
+// breakOff fails the write that is under way and all later ones. It reports false if the
+// answer had already ended.
+func (w *Response) breakOff() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.done {
-		w.done = true
-		w.countStall()
-		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(-time.Second))
+	if w.done {
+		return false
 	}
+	w.done = true
+	if past := time.Now().Add(-time.Second); w.socket != nil {
+		_ = w.socket.SetDeadline(past) // a failed read ends a socket that is not writing
+	} else {
+		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(past)
+	}
+	return true
+}
+
+func (w *Response) setSocket(conn net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.socket = conn
+}
+
+func (w *Response) isDone() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.done
 }
 
 // finish bounds the last write, which net/http makes after the handler has returned.

@@ -6,11 +6,13 @@
 package routes
 
 import (
+	"math"
 	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 )
 
@@ -32,12 +34,16 @@ func Chain(last Handler, filters ...Filter) Handler {
 type Options struct {
 	Limits Limits
 	Audit  Audit
+	// Memory bounds what requests hold. Nil is no bound.
+	Memory *budget.Budget
 }
 
 // A Server is what all the requests of one process have in common. It is safe for concurrent use.
 type Server struct {
 	// Lists, Watches and Others bound the requests of each kind that are under way.
 	Lists, Watches, Others *Quota
+	// Operations bounds those of the bulk gets that are under way.
+	Operations *Quota
 
 	options Options
 	open    watchSet
@@ -48,6 +54,9 @@ type Server struct {
 
 // NewServer returns a server that has had no request.
 func NewServer(options Options) *Server {
+	if options.Memory == nil {
+		options.Memory = budget.New(math.MaxInt64, "")
+	}
 	s := &Server{options: options, meter: newMeter(), open: watchSet{members: map[Leaver]struct{}{}}}
 	quota := func(what string, perFlow, overall bound) *Quota {
 		return &Quota{what: what, refusals: &s.counts.limited, perFlow: perFlow, overall: overall, flows: map[string]int{}}
@@ -56,6 +65,7 @@ func NewServer(options Options) *Server {
 	s.Lists = quota("concurrent lists", bound{limits.ListsPerCaller, "--max-lists-per-caller"}, bound{limits.Lists, "--max-lists"})
 	s.Watches = quota("open watches", bound{limits.WatchesPerCaller, "--max-watches-per-caller"}, bound{})
 	s.Others = quota("concurrent requests", bound{maxOthersPerCaller, "other than lists and watches"}, bound{})
+	s.Operations = quota("operations", bound{maxOperationsPerCaller, "in all its bulk gets that are under way"}, bound{})
 	return s
 }
 
@@ -64,6 +74,10 @@ func (s *Server) HTTP(chain Handler) http.Handler {
 	return http.HandlerFunc(func(inner http.ResponseWriter, r *http.Request) {
 		w := &Response{ResponseWriter: inner, server: s}
 		defer w.finish(r)
-		chain(w, &reads.Request{Request: r, Arrived: time.Now()})
+		memory := s.options.Memory.NewClaim(w.abort)
+		defer memory.Close()
+		w.backlog = memory.NewBacklog()
+		defer w.backlog.Close()
+		chain(w, &reads.Request{Request: r, Arrived: time.Now(), Memory: memory})
 	})
 }

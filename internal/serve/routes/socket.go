@@ -16,6 +16,9 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/reads"
 )
 
+// SocketWriteSize is how much is gathered for one write to a socket.
+const SocketWriteSize = 64 << 10
+
 // A Socket is a WebSocket that gathers messages until it is flushed. Left to
 // itself the library makes at least one TLS write for each, and that write is most
 // of what an event costs.
@@ -32,17 +35,20 @@ func (w *Response) AcceptSocket(r *reads.Request, protocols []string) *Socket {
 	if err != nil {
 		return nil
 	}
+	r.Memory.Add(socketMemory)
 	conn.SetReadLimit(-1) // it would close the socket; each reader has its own
 	return &Socket{conn, out}
 }
 
 // Send adds a message to those that the next Flush writes.
 func (s *Socket) Send(message []byte, binary bool) error {
-	if s.out.gather() >= WriteSize {
+	if s.out.gather()+len(message) > SocketWriteSize {
 		if err := s.Flush(); err != nil {
 			return err
 		}
-		s.out.gather()
+		if len(message) < SocketWriteSize { // a larger one is written at once, without a copy
+			s.out.gather()
+		}
 	}
 	messageType := websocket.MessageText
 	if binary {
@@ -66,6 +72,7 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	h.out.Conn = conn
+	h.out.response.setSocket(conn)
 	buffers.Writer.Reset(h.out)
 	return h.out, buffers, nil
 }
@@ -116,12 +123,17 @@ func (c *gatheringConn) flush() error {
 }
 
 func (c *gatheringConn) write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
 	if err := c.SetWriteDeadline(time.Now().Add(c.response.stallTimeout())); err != nil {
 		return 0, err
 	}
+	c.response.backlog.Hold(2 * int64(len(p))) // and what p was made from
 	n, err := c.Conn.Write(p)
+	c.response.backlog.Clear()
 	c.response.countBytes(n)
-	if errors.Is(err, os.ErrDeadlineExceeded) && !c.stalled {
+	if errors.Is(err, os.ErrDeadlineExceeded) && !c.stalled && !c.response.isDone() {
 		c.stalled = true
 		c.response.countStall()
 	}

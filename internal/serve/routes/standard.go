@@ -27,6 +27,10 @@ func (s *Server) Reads(serve func(*reads.Request) *reads.Answer) Filter {
 				return
 			}
 			defer quota.Give(flow)
+			if err := TakeMemory(r); err != nil {
+				w.Fail(r, err)
+				return
+			}
 
 			var woken wakeup.Signal
 			if r.IsWatch() {
@@ -57,8 +61,12 @@ func Forward(callers *access.Controller, client *upstream.Client) Handler {
 		if err == nil {
 			err = w.LimitBody(r)
 		}
+		var out http.ResponseWriter
 		if err == nil {
-			if err = client.Forward(w, r.Request, identity); err == nil {
+			out, err = w.prepareToForward(r)
+		}
+		if err == nil {
+			if err = client.Forward(out, r.Request, identity); err == nil {
 				return
 			}
 			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 )
 
@@ -23,6 +24,7 @@ type Stats struct {
 	Limited, Stalled int64
 	// Events and Bytes count what has been sent.
 	Events, Bytes int64
+	Memory        budget.Stats
 }
 
 type counts struct {
@@ -33,12 +35,13 @@ type counts struct {
 
 // Stats returns the server's current figures.
 func (s *Server) Stats() Stats {
-	c := &s.counts
+	c, memory := &s.counts, s.options.Memory.Stats()
 	return Stats{
 		Watches:  int(c.watches.Load()),
 		Mirrored: c.mirrored.Load(), Forwarded: c.forwarded.Load(),
-		Failed: c.failed.Load(), Limited: c.limited.Load(), Stalled: c.stalled.Load(),
+		Failed: c.failed.Load(), Limited: c.limited.Load() + memory.Refused, Stalled: c.stalled.Load(),
 		Events: c.events.Load(), Bytes: c.bytes.Load(),
+		Memory: memory,
 	}
 }
 

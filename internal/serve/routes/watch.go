@@ -1,10 +1,8 @@
 package routes
 
 import (
-	"bytes"
-	"context"
 	"net/http"
-	"sync"
+	"slices"
 
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
@@ -18,6 +16,12 @@ import (
 func (s *Server) serveWatch(w *Response, r *reads.Request, answer *reads.Answer, woken wakeup.Signal) {
 	watch := answer.Watch
 	defer watch.Stop()
+	p, err := newPump(w, r, answer, woken)
+	if err != nil {
+		w.Fail(r, err)
+		return
+	}
+	defer p.backlog.Close()
 	s.Track(watch)
 	defer s.Untrack(watch)
 	w.CountWatches(1)
@@ -25,7 +29,7 @@ func (s *Server) serveWatch(w *Response, r *reads.Request, answer *reads.Answer,
 
 	w.Describe(r, answer)
 	if wsstream.IsWebSocketRequest(r.Request) {
-		serveWebSocket(w, r, watch, woken)
+		serveWebSocket(w, r, p)
 		return
 	}
 	SetContentType(w, watch.Framing.StreamType())
@@ -35,47 +39,7 @@ func (s *Server) serveWatch(w *Response, r *reads.Request, answer *reads.Answer,
 	}
 	w.WriteHeader(http.StatusOK)
 	if w.FlushError() == nil {
-		pump(r.Context(), watch, woken, w, out.send)
-	}
-}
-
-// A batch is the memory for one round of sending. An idle watch has none.
-type batch struct {
-	events  []wire.Event
-	encoded []byte
-	zipped  bytes.Buffer
-}
-
-const batchSize = 256
-
-var batches = sync.Pool{New: func() any { return &batch{events: make([]wire.Event, 0, batchSize)} }}
-
-// pump sends the events of a watch until either end is done. It sends all that
-// are ready together, so a writer that is behind needs fewer writes.
-func pump(ctx context.Context, watch *reads.Watch, woken wakeup.Signal, w *Response, send func(*batch) error) {
-	for {
-		b, _ := batches.Get().(*batch)
-		var open bool
-		b.events, open = watch.Next(b.events[:0:batchSize])
-		idle := len(b.events) < batchSize
-		if len(b.events) > 0 {
-			w.CountEvents(len(b.events))
-			open = send(b) == nil && open
-		}
-		clear(b.events)
-		b.events = b.events[:0]
-		batches.Put(b)
-
-		if !open {
-			return
-		}
-		if idle {
-			select {
-			case <-woken:
-			case <-ctx.Done():
-				return
-			}
-		}
+		p.run(r.Context(), out.send)
 	}
 }
 
@@ -87,22 +51,40 @@ type httpStream struct {
 }
 
 func (h *httpStream) send(b *batch) error {
-	for events := b.events; len(events) > 0; {
-		b.encoded = b.encoded[:0]
-		for ; len(events) > 0 && len(b.encoded) < WriteSize; events = events[1:] {
-			b.encoded = h.framing.AppendFrame(b.encoded, events[0])
+	b.encoded = b.encoded[:0]
+	for _, e := range b.events {
+		if len(e.Object) < largeObjectSize && len(b.encoded) < reads.BatchSize {
+			b.encoded = h.framing.AppendFrame(b.encoded, e)
+			continue
 		}
-		out := b.encoded
-		if h.gzip {
-			b.zipped.Reset()
-			if err := writeGzipMember(&b.zipped, out); err != nil {
+		// A crowd that gets a large object does not each make a copy of it.
+		start, end := h.framing.AppendFrameStart(b.encoded, e)
+		for _, part := range [...][]byte{start, e.Object} {
+			if err := h.write(b, part); err != nil {
 				return err
 			}
-			out = b.zipped.Bytes()
 		}
-		if _, err := h.w.Write(out); err != nil {
+		b.encoded = append(start[:0], end...)
+	}
+	if err := h.write(b, b.encoded); err != nil {
+		return err
+	}
+	return h.w.FlushError()
+}
+
+func (h *httpStream) write(b *batch, p []byte) error {
+	for piece := range slices.Chunk(p, 2*reads.BatchSize) {
+		if h.gzip {
+			// Each piece is a whole member, so that the stream is valid gzip wherever it ends.
+			var member gzipMember
+			b.zipped.Reset()
+			member.add(&b.zipped, piece)
+			member.end(&b.zipped)
+			piece = b.zipped.Bytes()
+		}
+		if _, err := h.w.Write(piece); err != nil {
 			return err
 		}
 	}
-	return h.w.FlushError()
+	return nil
 }

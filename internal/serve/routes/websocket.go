@@ -8,13 +8,12 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
 // serveWebSocket serves the standard WebSocket watch: one event to a message.
-func serveWebSocket(w *Response, r *reads.Request, watch *reads.Watch, woken wakeup.Signal) {
+func serveWebSocket(w *Response, r *reads.Request, p *pump) {
 	w.Header().Del(AuditIDHeader) // as in kube-apiserver's handshake
 	conn := w.AcceptSocket(r, OfferedProtocols(r.Request))
 	if conn == nil {
@@ -29,10 +28,11 @@ func serveWebSocket(w *Response, r *reads.Request, watch *reads.Watch, woken wak
 		discardMessages(ctx, conn.Conn)
 	}()
 
-	pump(ctx, watch, woken, w, func(b *batch) error {
+	framing := p.watch.Framing
+	p.run(ctx, func(b *batch) error {
 		for _, event := range b.events {
-			b.encoded = watch.Framing.AppendMessage(b.encoded[:0], event)
-			if err := conn.Send(b.encoded, watch.Framing != wire.JSON); err != nil {
+			b.encoded = framing.AppendMessage(b.encoded[:0], event)
+			if err := conn.Send(b.encoded, framing != wire.JSON); err != nil {
 				return err
 			}
 		}

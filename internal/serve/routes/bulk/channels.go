@@ -20,6 +20,7 @@ import (
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/internal/bulk/frames"
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
+	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
 	"github.com/kubefan/kubefan/internal/serve/wire"
@@ -47,9 +48,16 @@ type channel struct {
 	watch  *reads.Watch
 	number int64 // zero until its response has been written, and once it has ended
 	ready  bool  // whether it is in writer.ready; guarded by writer.mu
+
+	memory int64 // what it has taken from the budget
+	// readAhead, of a forwarded channel, is what piles up while the channel waits for its turn.
+	readAhead atomic.Pointer[budget.Backlog]
 }
 
 func (c *channel) wake() {
+	if backlog := c.readAhead.Load(); backlog != nil {
+		backlog.Hold(routes.ReadAheadMemory)
+	}
 	w := c.writer
 	w.mu.Lock()
 	if !c.ready {
@@ -75,7 +83,7 @@ type channelWriter struct {
 	response *routes.Response // counts the events
 	conn     *routes.Socket
 	protocol frames.Protocol
-	release  func() // called once for each channel that it was ordered to open
+	release  func(memory int64) // called once for each channel that it was ordered to open
 	orders   chan order
 	woken    wakeup.Signal
 	leaving  atomic.Bool
@@ -92,7 +100,7 @@ type channelWriter struct {
 	err        error // of the first write that failed
 }
 
-func newChannelWriter(response *routes.Response, conn *routes.Socket, protocol frames.Protocol, release func()) *channelWriter {
+func newChannelWriter(response *routes.Response, conn *routes.Socket, protocol frames.Protocol, release func(int64)) *channelWriter {
 	return &channelWriter{
 		response: response, conn: conn, protocol: protocol, release: release,
 		orders: make(chan order, maxOrders), woken: wakeup.New(), open: map[int64]*channel{}, sentAt: time.Now(),
@@ -162,7 +170,9 @@ func (w *channelWriter) round(produce func()) {
 	if w.endFrame(); w.err == nil {
 		w.err = w.conn.Flush()
 	}
-	batches.Put(w.batch)
+	if cap(w.batch.encoded) <= 4*routes.SocketWriteSize { // or a small round would hold what a large object needed
+		batches.Put(w.batch)
+	}
 	w.batch = nil
 }
 
@@ -212,6 +222,10 @@ func (w *channelWriter) obeyOrders() {
 // turn sends a few events of a channel.
 func (w *channelWriter) turn(c *channel) {
 	events, open := c.watch.Next(w.batch.events[:0:turnSize])
+	full := reads.IsFullBatch(events, turnSize)
+	if backlog := c.readAhead.Load(); backlog != nil && !full {
+		backlog.Clear()
+	}
 	if !open && (len(events) == 0 || events[len(events)-1].Type != watch.Error) {
 		events = append(events, channelEnded(c.watch))
 	}
@@ -223,7 +237,7 @@ func (w *channelWriter) turn(c *channel) {
 
 	if !open {
 		w.drop(c)
-	} else if len(events) >= turnSize {
+	} else if full {
 		c.wake()
 	}
 }
@@ -242,7 +256,7 @@ func channelEnded(w *reads.Watch) wire.Event {
 
 func (w *channelWriter) send(m *v1alpha1.Message) {
 	w.batch.encoded = w.protocol.AppendMessage(w.batch.encoded, m)
-	if !w.protocol.Binary() || len(w.batch.encoded) >= routes.WriteSize {
+	if !w.protocol.Binary() || len(w.batch.encoded) >= routes.SocketWriteSize {
 		w.endFrame()
 	}
 	w.sentAt = time.Now()
@@ -278,7 +292,10 @@ func (w *channelWriter) drop(c *channel) {
 		c.number = 0
 	}
 	c.watch.Stop()
-	w.release()
+	if backlog := c.readAhead.Load(); backlog != nil {
+		backlog.Close()
+	}
+	w.release(c.memory)
 }
 
 // discard releases every channel, once run has returned and nobody submits orders.

@@ -54,7 +54,7 @@ func TestOnlyAQuietSocketIsKeptAlive(t *testing.T) {
 		conn, client := pipedSocket(t)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		writer := newChannelWriter(nil, conn, frames.JSON, func() {})
+		writer := newChannelWriter(nil, conn, frames.JSON, func(int64) {})
 		go writer.run(ctx, time.Time{})
 		start := time.Now()
 		expect := func(at time.Duration, keepAlive bool) {

@@ -3,14 +3,12 @@ package bulk
 import (
 	"bufio"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
+	"math"
 	"mime"
-	"net/http"
 	"sync/atomic"
 
-	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,19 +17,19 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
-	"github.com/kubefan/kubefan/internal/bulk/frames"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
 const (
-	maxOperations = 10_000
 	// manyOperations on one resource are worth a mirror and a proof. Fewer are
 	// answered sooner by the upstream.
 	manyOperations = 16
 	// operationsAtOnce bounds the work, and so the memory, that one bulk get has under way.
 	operationsAtOnce = 16
+	// typicalOperationSize is in bytes of JSON.
+	typicalOperationSize = 128
 )
 
 // serveGet answers a bulk get, or returns why it is refused as a whole.
@@ -42,7 +40,31 @@ func (a *API) serveGet(w *routes.Response, r *reads.Request) error {
 	}
 	defer a.Server.Lists.Give(flow)
 
-	operations, err := readOperations(w, r)
+	// The length of the body stands in for its operations, so that a flood is refused unread.
+	taken := int(min(max(r.ContentLength/typicalOperationSize, 1), maxOperations))
+	if err := a.Server.Operations.TakeMany(flow, taken); err != nil {
+		return err
+	}
+	defer func() { a.Server.Operations.GiveMany(flow, taken) }()
+	encoded, count, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	if err := a.Server.Operations.TakeMany(flow, count-taken); err != nil {
+		return err
+	}
+	taken = count
+
+	atOnce, err := takeMemory(r, encoded, count)
+	if err != nil {
+		return err
+	}
+	body, err := w.NewBody(r, math.MaxInt)
+	if err != nil {
+		return err
+	}
+
+	operations, err := decodeOperations(encoded)
 	if err != nil {
 		return err
 	}
@@ -56,53 +78,29 @@ func (a *API) serveGet(w *routes.Response, r *reads.Request) error {
 		return err
 	}
 
-	answers := bulk.answerAll(requests)
+	answers := bulk.answerAll(requests, atOnce)
 	defer func() {
 		cancel()
 		for pending := range answers {
-			if answer := <-pending; answer.Response != nil {
-				_ = answer.Response.Body.Close()
-			}
+			release(<-pending)
 		}
 	}()
 	routes.SetContentType(w, runtime.ContentTypeJSON)
-	routes.AbortOn(r.Request, routes.WriteBody(w, r.Request, func(body *bufio.Writer) error { return writeResults(body, answers) }))
+	routes.AbortOn(r.Request, body.Send(func(out *bufio.Writer) error { return writeResults(out, r, answers) }))
 	return nil
 }
 
-func readOperations(w *routes.Response, r *reads.Request) ([]v1alpha1.GetOperation, error) {
-	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType != "" && mediaType != runtime.ContentTypeJSON {
-		return nil, negotiation.NewUnsupportedMediaTypeError([]string{runtime.ContentTypeJSON})
+// takeMemory counts what a bulk get takes once it is decoded, or fails with 429. It returns how
+// many of its operations may be answered at once, since each of those may be forwarded.
+func takeMemory(r *reads.Request, encoded []byte, operations int) (atOnce int, err error) {
+	const operationMemory = 1536 // with the request that it stands for
+	if err := r.Memory.Take(int64(operations*operationMemory + len(encoded)*routes.ParsedMemory + routes.ReadAheadMemory)); err != nil {
+		return 0, err
 	}
-	if err := w.LimitBody(r); err != nil {
-		return nil, err
+	if atOnce = min(operations, operationsAtOnce); atOnce > 1 && r.Memory.TakeSpare(int64(atOnce-1)*routes.ReadAheadMemory) {
+		return atOnce, nil
 	}
-	body, err := io.ReadAll(r.Body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, routes.ErrBodyTooLarge
-	}
-	// Counted first, as a few bytes of JSON can stand for far more of Go.
-	var count int64
-	for _, value := range gjson.ParseBytes(body).ForEach { // a key may come twice
-		if value.IsArray() {
-			count += value.Get("#").Int()
-		}
-	}
-	if count > maxOperations {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("%d operations are over kubefan's limit of %d", count, maxOperations))
-	}
-
-	var bulk v1alpha1.BulkGetOperation
-	if err == nil {
-		err = frames.UnmarshalStrict(body, &bulk)
-	}
-	switch {
-	case err != nil:
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the body is not a BulkGetOperation: %v", err))
-	case bulk.APIVersion != v1alpha1.APIVersion || bulk.Kind != v1alpha1.BulkGetOperationKind:
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the body must have the apiVersion %s and the kind %s", v1alpha1.APIVersion, v1alpha1.BulkGetOperationKind))
-	}
-	return bulk.Operations, nil
+	return 1, nil
 }
 
 func (b bulkRequest) plainRequests(operations []v1alpha1.GetOperation) ([]*reads.Request, error) {
@@ -155,16 +153,16 @@ func (b bulkRequest) authorizeAll(requests []*reads.Request) error {
 	return nil
 }
 
-// answerAll yields a promise of each answer in order, working a few ahead of the
-// reader, who must take them all.
-func (b bulkRequest) answerAll(requests []*reads.Request) <-chan chan *reads.Answer {
+// answerAll yields a promise of each answer in order, with at most atOnce under way or
+// waiting for the reader, who must take them all.
+func (b bulkRequest) answerAll(requests []*reads.Request, atOnce int) <-chan chan *reads.Answer {
 	serve := func(r *reads.Request) *reads.Answer {
 		if answer := b.api.Reads.Serve(r); answer != nil {
 			return answer
 		}
 		return b.api.Reads.Forward(r)
 	}
-	answers := make(chan chan *reads.Answer, operationsAtOnce)
+	answers := make(chan chan *reads.Answer, atOnce-1)
 	go func() {
 		defer close(answers)
 		for _, r := range requests {
@@ -181,12 +179,12 @@ func (b bulkRequest) answerAll(requests []*reads.Request) <-chan chan *reads.Ans
 }
 
 // writeResults leaves it to the buffer to remember the errors of its small writes.
-func writeResults(body *bufio.Writer, answers <-chan chan *reads.Answer) error {
+func writeResults(body *bufio.Writer, r *reads.Request, answers <-chan chan *reads.Answer) error {
 	_, _ = fmt.Fprintf(body, `{"apiVersion":%q,"kind":%q,"results":[`, v1alpha1.APIVersion, v1alpha1.BulkGetResultKind)
 	separator := ""
 	for pending := range answers {
 		_, _ = body.WriteString(separator)
-		if err := writeResult(body, <-pending); err != nil {
+		if err := writeResult(body, r, <-pending); err != nil {
 			return err
 		}
 		separator = ","
@@ -195,9 +193,15 @@ func writeResults(body *bufio.Writer, answers <-chan chan *reads.Answer) error {
 	return err
 }
 
-func writeResult(body *bufio.Writer, answer *reads.Answer) (err error) {
+func release(answer *reads.Answer) {
+	if answer.List.Release(); answer.Response != nil {
+		_ = answer.Response.Body.Close()
+	}
+}
+
+func writeResult(body *bufio.Writer, r *reads.Request, answer *reads.Answer) (err error) {
+	defer release(answer)
 	if resp := answer.Response; resp != nil {
-		defer func() { _ = resp.Body.Close() }()
 		if mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); mediaType != runtime.ContentTypeJSON {
 			answer.Failure = negotiation.NewNotAcceptableError([]string{mediaType})
 		}
@@ -210,7 +214,7 @@ func writeResult(body *bufio.Writer, answer *reads.Answer) (err error) {
 	if answer.Response != nil {
 		_, err = io.Copy(body, answer.Response.Body)
 	} else {
-		err = routes.WriteContent(body, answer)
+		err = routes.WriteContent(body, r, answer)
 	}
 	if err != nil {
 		return err

@@ -71,7 +71,7 @@ func (b bulkRequest) plain(op *v1alpha1.GetOperation, watch bool, accept string,
 	if err != nil || info.Verb != verb || info.Resource != op.Resource.Resource || info.Subresource != "" {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("%q cannot be the name of a resource", op.Resource.Resource))
 	}
-	return &reads.Request{Request: r, Caller: b.Caller, Info: info, View: in, Arrived: arrived}, nil
+	return &reads.Request{Request: r, Caller: b.Caller, Info: info, View: in, Arrived: arrived, Memory: b.Memory}, nil
 }
 
 func operationURL(op *v1alpha1.GetOperation, watch bool) (u *url.URL, verb string, err error) {

@@ -33,6 +33,8 @@ const (
 	// maxQueuedSize bounds the bytes of a socket's queued requests. Beyond it
 	// the socket is not read until the queue has shrunk.
 	maxQueuedSize = 8 << 20
+	// channelMemory is what a channel takes beside its selectors, in bytes.
+	channelMemory = 2 << 10
 )
 
 // A bulkSocket is one bulk watch. One goroutine reads requests, a few open channels
@@ -63,6 +65,9 @@ type opening struct {
 	size       int64
 }
 
+// memory returns what the channel counts for, from when it is asked for until it ends.
+func (o opening) memory() int64 { return channelMemory + o.size*routes.ParsedMemory }
+
 // serveSocket serves a socket, or returns why the request for one is refused.
 func (a *API) serveSocket(w *routes.Response, r *reads.Request) error {
 	var protocol frames.Protocol
@@ -82,6 +87,9 @@ func (a *API) serveSocket(w *routes.Response, r *reads.Request) error {
 		return err
 	}
 	defer a.Server.Watches.Give(flow)
+	if err := routes.TakeMemory(r); err != nil {
+		return err
+	}
 
 	conn := w.AcceptSocket(r, []string{protocol.Name()})
 	if conn == nil {
@@ -108,12 +116,17 @@ func (a *API) serveSocket(w *routes.Response, r *reads.Request) error {
 }
 
 func (b *bulkSocket) read(ctx context.Context) {
-	for {
+	// A frame is held until the client has sent all of it, and its requests have found room.
+	backlog := b.request.Memory.NewBacklog()
+	defer backlog.Close()
+	for ; ; backlog.Clear() {
 		messageType, message, err := b.conn.Reader(context.WithoutCancel(ctx)) // closing the socket ends it
 		if err != nil {
 			return
 		}
+		backlog.Hold(maxFrameSize)
 		frame, err := io.ReadAll(io.LimitReader(message, maxFrameSize+1))
+		backlog.Hold(int64(cap(frame)))
 		if err == nil {
 			_, err = io.Copy(io.Discard, message)
 		}
@@ -163,8 +176,10 @@ func (b *bulkSocket) enqueue(ctx context.Context, o opening) error {
 	if b.channels == maxChannels {
 		b.server.CountOverLimit()
 		err = apierrors.NewTooManyRequests(fmt.Sprintf("the socket is at kubefan's limit of %d channels", maxChannels), 1)
-	} else {
-		err = b.server.Watches.Take(b.flow)
+	} else if err = b.server.Watches.Take(b.flow); err == nil {
+		if err = b.request.Memory.Take(o.memory()); err != nil {
+			b.server.Watches.Give(b.flow)
+		}
 	}
 	if err != nil {
 		b.room.Release(o.size)
@@ -185,7 +200,8 @@ func (b *bulkSocket) enqueue(ctx context.Context, o opening) error {
 }
 
 // release gives back what enqueue took for a channel.
-func (b *bulkSocket) release() {
+func (b *bulkSocket) release(memory int64) {
+	b.request.Memory.Give(memory)
 	b.server.Watches.Give(b.flow)
 	b.request.response.CountWatches(-1)
 	b.mu.Lock()
@@ -198,7 +214,7 @@ func (b *bulkSocket) openQueued() {
 	for o, ok := b.dequeue(); ok; o, ok = b.dequeue() {
 		c, err := b.open(o)
 		if err != nil {
-			b.release()
+			b.release(o.memory())
 			b.writer.refuse(ctx, o.id, err)
 			continue
 		}
@@ -240,7 +256,7 @@ func (b *bulkSocket) open(o opening) (*channel, error) {
 		return nil, err
 	}
 
-	c := &channel{writer: b.writer}
+	c := &channel{writer: b.writer, memory: o.memory()}
 	r.Wake = c.wake
 	answer := b.request.answer(r, b.request.api.Reads.Serve)
 	if answer.Failure != nil {
@@ -250,6 +266,10 @@ func (b *bulkSocket) open(o opening) (*channel, error) {
 		answer.Watch.Stop()
 		return nil, negotiation.NewNotAcceptableError(carried)
 	}
-	c.watch = answer.Watch
+	if c.watch = answer.Watch; answer.Forwarded {
+		r.Memory.Add(routes.RelayMemory)
+		c.memory += routes.RelayMemory
+		c.readAhead.Store(r.Memory.NewBacklog())
+	}
 	return c, nil
 }
