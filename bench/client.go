@@ -44,11 +44,15 @@ func (s *server) tlsConfig() (*tls.Config, error) {
 }
 
 func (s *server) connect(ctx context.Context, token string) (*client, error) {
+	return s.connectWith(ctx, token, nil)
+}
+
+func (s *server) connectWith(ctx context.Context, token string, http2 *http.HTTP2Config) (*client, error) {
 	config, err := s.tlsConfig()
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{TLSClientConfig: config, Protocols: new(http.Protocols), DisableCompression: true}
+	transport := &http.Transport{TLSClientConfig: config, Protocols: new(http.Protocols), DisableCompression: true, HTTP2: http2}
 	transport.Protocols.SetHTTP2(true)
 	conn, err := transport.NewClientConn(ctx, "https", s.address)
 	if err != nil {
@@ -100,6 +104,20 @@ func (c *client) readPods(ctx context.Context, f format, query url.Values) (*htt
 	if f.gzip {
 		request.Header.Set("Accept-Encoding", "gzip")
 	}
+	return c.open(request)
+}
+
+// begin returns an answer whose body has yet to be read. It must be a 200 from the server's usual source.
+func (c *client) begin(ctx context.Context, path string, accept encoding) (*http.Response, error) {
+	request, err := c.server.newRequest(ctx, c.token, http.MethodGet, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", string(accept))
+	return c.open(request)
+}
+
+func (c *client) open(request *http.Request) (*http.Response, error) {
 	response, err := c.conn.RoundTrip(request)
 	if err != nil {
 		return nil, err

@@ -41,6 +41,8 @@ var scenarios = []scenario{
 	{"list-json-gzip", lists(format{encoding: jsonEncoding, gzip: true}, target{})},
 	{"list-protobuf", lists(format{encoding: protobufEncoding}, atLeast(4))},
 	{"list-protobuf-gzip", lists(format{encoding: protobufEncoding, gzip: true}, target{})},
+	{"slow-lists", slowLists},
+	{"bulk-flood", bulkFlood},
 	{"idle-watches", idleWatches},
 	{"bulk-channels", idleChannels},
 	{"revoke-1k", revocation(1000, atMost(2))},
@@ -61,6 +63,8 @@ var scenarios = []scenario{
 	{"cache-heap", cacheHeap},
 	{"cache-sharing", cacheSharing},
 	{"cache-reads", cacheReads},
+	{"busy-journal", busyJournal},
+	{"pinned-objects", pinnedObjects}, // last, as it leaves etcd large
 }
 
 // scenarioTimeout ends a scenario that waits for something that never comes.
