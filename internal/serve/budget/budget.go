@@ -94,8 +94,7 @@ func (c *Claim) Take(size int64) error {
 }
 
 // TakeSpare counts memory that would only make the request faster, and reports whether there
-// is any to spare. All requests together get an eighth of the room in this way. Only Close
-// gives it back.
+// is any to spare. All requests together get an eighth of the room in this way.
 func (c *Claim) TakeSpare(size int64) bool {
 	b := c.budget
 	b.mu.Lock()
@@ -103,9 +102,7 @@ func (c *Claim) TakeSpare(size int64) bool {
 	if c.closed || b.spare+size > b.room()/8 || !c.fits(size) {
 		return false
 	}
-	c.add(size)
-	c.spare += size
-	b.spare += size
+	c.addSpare(size)
 	return true
 }
 
@@ -119,18 +116,32 @@ func (c *Claim) Add(size int64) {
 // Give returns some of what Take or Add has counted.
 func (c *Claim) Give(size int64) { c.Add(-size) }
 
+// GiveSpare returns some of what TakeSpare has counted.
+func (c *Claim) GiveSpare(size int64) {
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	c.addSpare(-size)
+}
+
 // Close returns all that the claim still holds. After that it counts nothing.
 func (c *Claim) Close() {
 	b := c.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	c.addSpare(-c.spare)
 	c.add(-c.taken)
-	b.spare -= c.spare
-	c.spare, c.closed = 0, true
+	c.closed = true
 }
 
 func (c *Claim) fits(size int64) bool {
 	return c.budget.byCaller[c.Caller]+size <= c.budget.free()-size
+}
+
+func (c *Claim) addSpare(size int64) {
+	if c.add(size); !c.closed {
+		c.spare += size
+		c.budget.spare += size
+	}
 }
 
 func (c *Claim) add(size int64) {

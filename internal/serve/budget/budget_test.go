@@ -89,7 +89,10 @@ func TestSpareMemoryRunsOutFirst(t *testing.T) {
 		if !a.TakeSpare(10*mib) || b.TakeSpare(mib) || b.Take(mib) != nil {
 			t.Error("want an eighth of the room to spare, and the rest for what is needed")
 		}
-		if a.Close(); !b.TakeSpare(mib) {
+		if a.GiveSpare(mib); !b.TakeSpare(mib) {
+			t.Error("spare memory that was given back cannot be taken")
+		}
+		if a.Close(); !b.TakeSpare(9 * mib) {
 			t.Error("a closed claim has kept its spare memory")
 		}
 	})

@@ -16,6 +16,8 @@ const (
 	ParsedMemory = 4
 	// stateMemory is the buffers of a watch while it sends a large initial state.
 	stateMemory = 2 * reads.BatchSize
+	// largeStateMemory is what large batches add to that.
+	largeStateMemory = 2*largeWriteSize - stateMemory
 	// socketMemory is the connection and the second goroutine of a WebSocket.
 	socketMemory = 32 << 10
 	// RelayMemory is what a watch takes beyond that if it is forwarded.

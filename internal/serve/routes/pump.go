@@ -13,6 +13,7 @@ import (
 
 // A batch is the memory for one round of sending. An idle watch has none.
 type batch struct {
+	size    int // how many bytes of objects fill it
 	events  []wire.Event
 	encoded []byte
 	zipped  bytes.Buffer
@@ -20,13 +21,34 @@ type batch struct {
 
 const maxBatchEvents = 256
 
-var batches = sync.Pool{New: func() any { return &batch{events: make([]wire.Event, 0, maxBatchEvents)} }}
+// Large batches compress better. They are for an initial state, if there is memory to spare.
+var batches, largeBatches = newBatchPool(reads.BatchSize), newBatchPool(largeWriteSize)
 
-func (b *batch) recycle() {
+func newBatchPool(size int) *sync.Pool {
+	return &sync.Pool{New: func() any { return &batch{size: size, events: make([]wire.Event, 0, maxBatchEvents)} }}
+}
+
+// fill takes the events that are ready, and reports whether those were all.
+func (b *batch) fill(watch *reads.Watch) (caughtUp, open bool) {
+	for size := 0; size < b.size && len(b.events) < maxBatchEvents; {
+		n := len(b.events)
+		events, open := watch.Next(b.events[n:n:maxBatchEvents])
+		b.events = append(b.events, events...)
+		if !open || !reads.IsFullBatch(events, maxBatchEvents-n) {
+			return true, open
+		}
+		for _, e := range events {
+			size += len(e.Object)
+		}
+	}
+	return false, true
+}
+
+func (b *batch) recycle(pool *sync.Pool) {
 	clear(b.events)
 	b.events = b.events[:0]
-	if cap(b.encoded) <= 2*reads.BatchSize { // or a small batch would hold what a large object needed
-		batches.Put(b)
+	if cap(b.encoded) <= 2*b.size { // or a small batch would hold what a large object needed
+		pool.Put(b)
 	}
 }
 
@@ -36,10 +58,10 @@ type pump struct {
 	watch *reads.Watch
 	woken wakeup.Signal
 
-	memory    *budget.Claim
-	backlog   *budget.Backlog // from when the watch falls behind until it has caught up
-	prepaid   int64           // taken for the initial state, until the watch has caught up
-	readAhead int64           // what piles up of a forwarded watch that is behind
+	memory         *budget.Claim
+	backlog        *budget.Backlog // from when the watch falls behind until it has caught up
+	prepaid, spare int64           // taken for the initial state, until the watch has caught up
+	readAhead      int64           // what piles up of a forwarded watch that is behind
 }
 
 // newPump fails with 429 if there is no memory for sending the initial state. Otherwise the
@@ -51,8 +73,12 @@ func newPump(w *Response, r *reads.Request, answer *reads.Answer, woken wakeup.S
 		p.readAhead = ReadAheadMemory
 		p.memory.Add(RelayMemory)
 	case p.watch.HasLargeState():
-		p.prepaid = stateMemory
-		return p, p.memory.Take(p.prepaid)
+		if err := p.memory.Take(stateMemory); err != nil {
+			return nil, err
+		}
+		if p.prepaid = stateMemory; p.memory.TakeSpare(largeStateMemory) {
+			p.spare = largeStateMemory
+		}
 	}
 	return p, nil
 }
@@ -61,16 +87,18 @@ func newPump(w *Response, r *reads.Request, answer *reads.Answer, woken wakeup.S
 // writer that is behind needs fewer writes.
 func (p *pump) run(ctx context.Context, send func(*batch) error) {
 	for {
-		b, _ := batches.Get().(*batch)
-		var open bool
-		b.events, open = p.watch.Next(b.events[:0:maxBatchEvents])
-		caughtUp := !reads.IsFullBatch(b.events, maxBatchEvents)
+		pool := batches
+		if p.spare > 0 {
+			pool = largeBatches
+		}
+		b, _ := pool.Get().(*batch)
+		caughtUp, open := b.fill(p.watch)
 		if len(b.events) > 0 {
 			p.w.CountEvents(len(b.events))
-			holdEvents(p.backlog, b.events, p.readAhead-p.prepaid)
+			holdEvents(p.backlog, b.events, p.readAhead-p.prepaid-p.spare)
 			open = send(b) == nil && open
 		}
-		b.recycle()
+		b.recycle(pool)
 
 		if !open {
 			return
@@ -80,7 +108,8 @@ func (p *pump) run(ctx context.Context, send func(*batch) error) {
 		}
 		if p.backlog.Clear(); p.prepaid > 0 {
 			p.memory.Give(p.prepaid)
-			p.prepaid = 0
+			p.memory.GiveSpare(p.spare)
+			p.prepaid, p.spare = 0, 0
 		}
 		select {
 		case <-p.woken:

@@ -53,7 +53,7 @@ type httpStream struct {
 func (h *httpStream) send(b *batch) error {
 	b.encoded = b.encoded[:0]
 	for _, e := range b.events {
-		if len(e.Object) < largeObjectSize && len(b.encoded) < reads.BatchSize {
+		if len(e.Object) < largeObjectSize && len(b.encoded) < b.size+b.size/2 {
 			b.encoded = h.framing.AppendFrame(b.encoded, e)
 			continue
 		}
@@ -73,7 +73,7 @@ func (h *httpStream) send(b *batch) error {
 }
 
 func (h *httpStream) write(b *batch, p []byte) error {
-	for piece := range slices.Chunk(p, 2*reads.BatchSize) {
+	for piece := range slices.Chunk(p, 2*b.size) {
 		if h.gzip {
 			// Each piece is a whole member, so that the stream is valid gzip wherever it ends.
 			var member gzipMember
