@@ -63,7 +63,7 @@ tls:
 replicas: 2
 resources:
   requests: {cpu: 250m, memory: 1Gi}
-  limits: {memory: 1Gi} # mirrors may take half
+  limits: {memory: 1Gi} # mirrors and requests may take half
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

@@ -103,9 +103,10 @@ func IsUndecided(err error) bool {
 	return apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err)
 }
 
-// MayForward reports whether an undecided request may be left to the upstream. It may not if
-// it failed in the gateway's own queue, since the rest of that queue would follow it. Nor may
-// a watch whose review had an answer that is not believed, since the same server would repeat it.
+// MayForward reports whether an error is the upstream's failure to answer the gateway, so that
+// the caller's own request may fare better. A 429 for one of the gateway's limits is not: all that
+// those hold back would follow it. Nor is, for a watch, an answer that is not believed, since the
+// same server would repeat it.
 func MayForward(err error, watch bool) bool {
-	return !errors.Is(err, errQueueFull) && !errors.Is(err, errQueueSlow) && (!watch || !withholds(err))
+	return (apierrors.IsServiceUnavailable(err) || errors.Is(err, errReviewThrottled)) && (!watch || !withholds(err))
 }

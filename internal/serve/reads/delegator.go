@@ -47,8 +47,8 @@ func (d *Delegator) Serve(r *Request) *Answer {
 		return retryIfReplaced(func() (*Answer, error) { return d.fromMirror(r) })
 	}
 	answer := attempt(d.impatient(r))
-	// A 429 or 503 here is the failure of the gateway's own review, fill or proof.
-	if !answer.Forwarded && access.IsUndecided(answer.Failure) && access.MayForward(answer.Failure, r.IsWatch()) {
+	// The gateway's own review, fill or proof may have failed.
+	if !answer.Forwarded && access.MayForward(answer.Failure, r.IsWatch()) {
 		if forwarded := d.forwardInstead(r); forwarded != nil {
 			return forwarded
 		}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/testkit/fake"
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
@@ -195,5 +196,18 @@ func TestOutageLeavesACallerOnlyWhatHasNotChangedSinceItsLeaseLapsed(t *testing.
 
 		x.expect(unchanged, "list a")
 		x.expect(changed, "503")
+	})
+}
+
+func TestListThatIsRefusedForMemoryIsNotForwarded(t *testing.T) {
+	withGateway(t, func(_ *testing.T, x *fixture) {
+		large := fake.Secret("large")
+		large.Data = map[string][]byte{"key": make([]byte, minPinnedSize)}
+		x.Put(large)
+
+		x.expect(secrets, "429", func(r *Request) {
+			r.Memory = budget.New(0, "--memory-limit").NewClaim(func() {})
+			r.Memory.Add(1 << 40)
+		})
 	})
 }

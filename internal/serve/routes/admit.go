@@ -2,12 +2,14 @@ package routes
 
 import (
 	"cmp"
+	"net"
 	"net/http"
 
 	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/kubefan/kubefan/internal/kube/status"
 	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 )
@@ -30,7 +32,7 @@ func (s *Server) Admit(callers *access.Controller) Filter {
 			if err == nil {
 				// A path that does not parse names no resource, and so is forwarded.
 				r.Info, _ = InfoOf(r.Request)
-				r.Caller, err = callers.Authenticate(r.Request)
+				r.Caller, err = s.authenticate(callers, r)
 			} else {
 				s.CountOverLimit()
 			}
@@ -45,6 +47,20 @@ func (s *Server) Admit(callers *access.Controller) Filter {
 			s.options.Audit.serve(w, r, next)
 		}
 	}
+}
+
+// authenticate counts a request against its address while it may be waiting for a review.
+func (s *Server) authenticate(callers *access.Controller, r *reads.Request) (*access.Caller, error) {
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	waiting := s.options.Memory.NewClaim(func() {})
+	waiting.Caller = "address " + address
+	defer waiting.Close()
+	if r.URL.Path == status.MetricsPath || r.URL.Path == status.Path {
+		waiting.Add(requestMemory) // these must work when memory is short, to show why
+	} else if err := waiting.Take(memoryOf(r)); err != nil {
+		return nil, err
+	}
+	return callers.Authenticate(r.Request)
 }
 
 // InfoOf reads a request as kube-apiserver does for its authorizer.

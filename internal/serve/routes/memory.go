@@ -35,14 +35,16 @@ const (
 )
 
 // TakeMemory counts what any request takes while it is open, or fails with 429.
-func TakeMemory(r *reads.Request) error {
+func TakeMemory(r *reads.Request) error { return r.Memory.Take(memoryOf(r)) }
+
+func memoryOf(r *reads.Request) int64 {
 	size := len(r.RequestURI) * ParsedMemory
 	for name, values := range r.Header {
 		for _, value := range values {
 			size += len(name) + len(value)
 		}
 	}
-	return r.Memory.Take(int64(requestMemory + size))
+	return int64(requestMemory + size)
 }
 
 // convertedSize returns the memory for writing a large object in a format, beyond the object itself.
