@@ -85,7 +85,8 @@ func (t *tokenCache) set(key digest, entry *tokenEntry) {
 // returns that error, beside an earlier decision if there is one.
 func (c *Controller) identify(ctx context.Context, caller *Caller) (*tokenEntry, error) {
 	key, now := digest(sha256.Sum256([]byte(caller.token))), time.Now()
-	known := c.tokens.get(key)
+	cached := c.tokens.get(key)
+	known := cached
 	if known != nil && !known.expires.IsZero() && now.After(known.expires) {
 		known = nil
 	}
@@ -102,7 +103,12 @@ func (c *Controller) identify(ctx context.Context, caller *Caller) (*tokenEntry,
 	}
 
 	token := caller.token
-	reviewed := c.tokens.reviews.DoChan(string(key[:]), func() (any, error) { return c.reviewToken(key, flow, token, known != nil) })
+	reviewed := c.tokens.reviews.DoChan(string(key[:]), func() (any, error) {
+		if latest := c.tokens.get(key); latest != nil && latest != cached {
+			return latest, nil // a review has ended since
+		}
+		return c.reviewToken(key, flow, token, known != nil)
+	})
 	switch result, err := upstream.Await(ctx, reviewed, c.reviews.progress.StalledFor); {
 	case err != nil:
 		return nil, err
