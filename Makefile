@@ -46,9 +46,13 @@ dist: ## Build the release archives and their checksums in dist/
 demo: build ## Run the gateway in front of a local, changing cluster
 	@bin/kubefan demo
 
+# Without the GORACE setting, each test binary sleeps for a second as it exits. GOGC spends
+# memory to spare CPU, in the linker and the control plane too. lint runs vet.
+GO_TEST := GORACE=atexit_sleep_ms=0 GOGC=200 go test -race -vet=off
+
 .PHONY: test
 test: control-plane helm ## Run every test with the race detector
-	go test -race -timeout 20m $(PACKAGES)
+	$(GO_TEST) -timeout 20m $(PACKAGES)
 
 # test-quick takes a package if its tests do not import the sandbox, or if it keeps those that
 # do under one TestOnARealServer, which is then left out.
@@ -59,10 +63,9 @@ QUICK_PACKAGES = $(shell \
 		if ! echo "$$imports " | grep -qF '$(SANDBOX) ' || grep -q '^func TestOnARealServer' "$$dir"/*_test.go; then echo "$${imports%% *}"; fi; \
 	done)
 
-# Without the GORACE setting, each test binary sleeps for a second as it exits. lint runs vet.
 .PHONY: test-quick
 test-quick: ## Run the tests that need no control plane, with the race detector
-	@GORACE=atexit_sleep_ms=0 go test -race -vet=off -skip '^TestOnARealServer$$' $(QUICK_PACKAGES)
+	@$(GO_TEST) -skip '^TestOnARealServer$$' $(QUICK_PACKAGES)
 
 .PHONY: test-browser
 test-browser: control-plane ## Test examples/browser in headless Chromium, which must be on PATH
