@@ -48,11 +48,11 @@ demo: build ## Run the gateway in front of a local, changing cluster
 
 # Without the GORACE setting, each test binary sleeps for a second as it exits. GOGC spends
 # memory to spare CPU, in the linker and the control plane too. lint runs vet.
-GO_TEST := GORACE=atexit_sleep_ms=0 GOGC=200 go test -race -vet=off
+GO_TEST := GORACE=atexit_sleep_ms=0 GOGC=200 go test -vet=off
 
 .PHONY: test
 test: control-plane helm ## Run every test with the race detector
-	$(GO_TEST) -timeout 20m $(PACKAGES)
+	$(GO_TEST) -race -timeout 20m $(PACKAGES)
 
 # test-quick takes a package if its tests do not import the sandbox, or if it keeps those that
 # do under one TestOnARealServer, which is then left out.
@@ -64,7 +64,7 @@ QUICK_PACKAGES = $(shell \
 	done)
 
 .PHONY: test-quick
-test-quick: ## Run the tests that need no control plane, with the race detector
+test-quick: ## Run the tests that need no control plane, without the race detector
 	@$(GO_TEST) -skip '^TestOnARealServer$$' $(QUICK_PACKAGES)
 
 .PHONY: test-browser
