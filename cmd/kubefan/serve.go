@@ -52,6 +52,7 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 	fs.StringSliceVar(&f.gateway.CachedGets, "cached-gets", nil, "Resources for which a get without a resourceVersion may be answered from a mirror, and so be a moment old. They are kept warm.")
 	fs.DurationVar(&f.gateway.IdleTimeout, "idle-timeout", gateway.DefaultIdleTimeout, "How long a mirror runs without a reader.")
 	fs.DurationVar(&f.gateway.SelfCheckInterval, "self-check-interval", gateway.DefaultSelfCheckInterval, "How often each mirror is compared with the upstream.")
+	fs.IntVar(&f.gateway.ComparisonBudget, "comparison-budget", gateway.DefaultComparisonBudget, "How many objects a second the gateway may list, for each mirror, to prove consistent reads fresh. A request counts for 300. Past that, such reads take up to about 2 s.")
 	fs.Var(&f.memoryLimit, "memory-limit", "The memory for mirrors, journals and requests, such as 2Gi. The process takes up to twice that. A resource that does not fit is forwarded, and a request gets 429. Default: half of the cgroup's limit, or of the machine.")
 	fs.Lookup("memory-limit").DefValue = ""
 
@@ -60,7 +61,7 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 }
 
 func (f *serveFlags) run(cmd *cobra.Command) error {
-	if err := refuseZero(cmd.Flags(), "forward-after", "idle-timeout", "self-check-interval", "memory-limit"); err != nil {
+	if err := refuseZero(cmd.Flags(), "forward-after", "idle-timeout", "self-check-interval", "comparison-budget", "memory-limit"); err != nil {
 		return err
 	}
 	if err := f.apply(cmd.Flags()); err != nil {

@@ -38,6 +38,9 @@ type Field struct {
 	sinceMinor uint // the first Kubernetes 1.x that accepts the label, unless every supported one does
 }
 
+// NodeField is the field label of the node that an object belongs to. Like the name, it is indexed.
+const NodeField = "spec.nodeName"
+
 // FirstInJSON is the step in a JSON path that enters the first element of a list.
 const FirstInJSON = "[0]"
 
@@ -159,7 +162,7 @@ func newSchema(acceptsNamespace bool, selectable ...Field) *Schema {
 	}
 	for i, f := range selectable {
 		s.slots[f.Label] = slot(i)
-		if f.Label == "spec.nodeName" {
+		if f.Label == NodeField {
 			s.indexes = append(s.indexes, fieldIndex{"." + f.Label, slot(i)})
 		}
 	}

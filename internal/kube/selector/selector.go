@@ -102,6 +102,19 @@ func (s *Selector) Namespace() string { return s.namespace }
 // Name returns the one name that every match has, or "".
 func (s *Selector) Name() string { return s.name }
 
+// Node returns the one spec.nodeName that every match has, or "".
+func (s *Selector) Node() string {
+	for _, r := range s.fields {
+		if r.index == "."+NodeField {
+			return r.value
+		}
+	}
+	return ""
+}
+
+// Labels returns the label selector of s, as it is written in a query.
+func (s *Selector) Labels() string { return labels.NewSelector().Add(s.labels...).String() }
+
 // Filters reports whether s has any label or field requirement.
 func (s *Selector) Filters() bool { return len(s.labels)+len(s.fields) > 0 }
 

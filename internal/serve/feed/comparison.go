@@ -3,127 +3,150 @@ package feed
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/url"
-	"strconv"
+	"slices"
+	"sync"
 	"time"
 
-	"github.com/kubefan/kubefan/internal/kube/selector"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-// catchUpWait is how long a mirror that differs from a comparison is first given to catch up. It
-// doubles with each list, so that a mirror which is stuck does not cost the upstream hundreds.
-const catchUpWait = 20 * time.Millisecond
-
-// A Comparison says that the mirror's state at the revision At is the upstream's at RV, or later.
-// It proves a state and not a history: in between, an object may have come and gone. The zero
-// value is that of a read which needed none.
-type Comparison struct{ At, RV uint64 }
-
-// Covers reports whether the mirror's state at a revision is as fresh as the comparison.
-func (c Comparison) Covers(rv uint64) bool { return rv == c.At || rv >= c.RV }
-
-// Prove is WaitFresh for a read that has no other way to an answer. If a probe gives no proof, and
-// the read's Bypass has none to offer, it compares the mirror with the upstream.
-func (f *Feed) Prove(ctx context.Context, want Freshness) (Comparison, error) {
-	err := f.WaitFresh(ctx, want)
-	switch {
-	case !errors.Is(err, ErrUnproven) || want.Match == Exact || want.ForBookmark:
-		return Comparison{}, err
-	case want.Bypass != nil && want.Bypass(func() {}):
-		return Comparison{}, nil
-	case want.Match == NotOlderThan:
-		return f.compare(ctx, time.Now()) // the cluster has reached want.RV only by now
-	default:
-		return f.compare(ctx, want.Arrived)
-	}
-}
-
-// ForRead returns the feed as the Source of one read, which is proven with Prove.
-func (f *Feed) ForRead() Source { return &readSource{Contents: f.Contents, feed: f} }
-
-type readSource struct {
-	Contents
-	feed *Feed
-}
-
-func (s *readSource) WaitFresh(ctx context.Context, want Freshness) error {
-	compared, err := s.feed.Prove(ctx, want)
-	if compared != (Comparison{}) {
-		s.At, s.ProvenRV = compared.At, compared.RV
-	}
-	return err
-}
-
-func (s *readSource) Resume(ctx context.Context, selection *selector.Selector, after Freshness, wake func()) (Subscription, error) {
-	return s.feed.Resume(ctx, selection, after, wake)
-}
-
-// compare lists the metadata of the whole resource, after the given time, and waits for the mirror to match it.
-func (f *Feed) compare(ctx context.Context, arrived time.Time) (Comparison, error) {
-	return f.comparisons.Do(ctx, arrived, func() (Comparison, error) {
-		deadline := time.Now().Add(proofTimeout)
-		for pause := catchUpWait; time.Now().Before(deadline); pause *= 2 {
-			listed, err := f.listVersions(url.Values{})
-			if err != nil {
-				return Comparison{}, upstream.Unavailable(err)
-			}
-			for range 2 {
-				held, err := f.heldVersions()
-				if err != nil {
-					return Comparison{}, err
-				}
-				if held.rv >= listed.rv || maps.Equal(held.byKey, listed.byKey) {
-					return Comparison{At: held.rv, RV: listed.rv}, nil
-				}
-				f.reaches(f.ctx, held.rv+1, min(pause, time.Until(deadline)))
-			}
-		}
-		return Comparison{}, ErrUnproven
-	})
-}
-
-// versions are the resourceVersions of all the objects of a resource, at the revision rv.
-type versions struct {
+// A comparison is one consistent list of the names and resourceVersions in a scope, and the wait
+// for the mirror to have the same. A barrier is a comparison of an empty scope, which is made
+// only to learn the cluster's revision.
+type comparison struct {
+	scope scope
+	sent  time.Time // rv includes every write that had finished by then
 	rv    uint64
-	byKey map[string]uint64
+
+	matched chan struct{} // closed once at or err is set
+	at      uint64        // the revision of the mirror that was equal to the list, or beyond it
+	err     error
 }
 
-func (f *Feed) heldVersions() (versions, error) {
-	snapshot, err := f.Mirror.Snapshot(selector.Everything, mirror.Latest)
-	if err != nil {
-		return versions{}, err
+// compare lists a scope, and starts the wait for the mirror to match. If a barrier is given, the
+// list is only as fresh as that: a second consistent read would wait for the upstream's timer.
+func (f *Feed) compare(s scope, barrier *comparison) (*comparison, error) {
+	client := f.pool.client
+	if err := client.Away(); err != nil {
+		return nil, err
 	}
-	held := versions{snapshot.RV, map[string]uint64{}}
-	for _, o := range snapshot.List("", 0) {
-		held.byKey[o.Key] = o.RV
+	c, had, query := &comparison{scope: s, sent: time.Now(), matched: make(chan struct{})}, f.Mirror.RV(), url.Values{}
+	if barrier != nil {
+		c.sent, had, query = barrier.sent, 0, atRevision(barrier.rv, metav1.ResourceVersionMatchNotOlderThan)
 	}
-	return held, nil
+	if s == f.barrierScope() {
+		f.pool.counters.barriers.Add(1)
+	} else {
+		f.pool.counters.comparisons.Add(1)
+	}
+
+	listed, err := f.listVersions(s, query, upstream.RequestTimeout, &f.rounds.progress)
+	if client.Observe(err); err != nil {
+		return nil, err
+	}
+	if c.rv = listed.rv; c.rv < had {
+		return nil, f.diverged("the upstream's revision has gone back, as after a restore of etcd")
+	}
+	f.pool.counters.compared.Add(int64(len(listed.byKey)))
+	f.recent.add(c, f.Mirror.RV())
+	go func() {
+		defer close(c.matched)
+		c.at, c.err = f.awaitMatch(c, listed.byKey)
+	}()
+	return c, nil
 }
 
-// listVersions lists the upstream's, at the revision that the query asks for.
-func (f *Feed) listVersions(query url.Values) (listed versions, _ error) {
-	for listed.byKey = map[string]uint64{}; ; {
-		query.Set("limit", strconv.Itoa(checkPageSize))
-		ctx, cancel := context.WithTimeout(f.ctx, checkPageTimeout)
-		page, err := f.pool.client.ListMetadata(ctx, f.selection.Path, f.selection.Format.Encoding, query)
-		cancel()
-		if err != nil {
-			return listed, err
+// awaitMatch returns a revision at which the mirror has what was listed, or else has reached the
+// list's. Where it differs, the events are on their way, and one or the other must come about.
+func (f *Feed) awaitMatch(c *comparison, listed wire.Versions) (uint64, error) {
+	ctx, cancel := context.WithTimeout(f.ctx, proofTimeout)
+	defer cancel()
+	for {
+		if rv := f.Mirror.RV(); rv >= c.rv {
+			f.noteProof()
+			return rv, nil
 		}
-		for i := range page.Items {
-			item := &page.Items[i]
-			if listed.byKey[wire.Key(item.Namespace, item.Name)], err = strconv.ParseUint(item.ResourceVersion, 10, 64); err != nil {
-				return listed, err
-			}
+		objects, rv, err := f.held(c.scope, mirror.Latest)
+		if err != nil || listed.Equal(objects) {
+			return rv, err
 		}
-		if page.Continue == "" {
-			listed.rv, err = strconv.ParseUint(page.ResourceVersion, 10, 64)
-			return listed, err
+		if last := f.lag.Load(); last == nil || last.rv < rv {
+			f.lag.CompareAndSwap(last, &lag{rv, time.Now()})
 		}
-		query = url.Values{"continue": {page.Continue}}
+		if err := f.Mirror.WaitFor(ctx, rv+1); errors.Is(err, mirror.ErrClosed) || f.ctx.Err() != nil {
+			return 0, mirror.ErrClosed
+		} else if err != nil {
+			return 0, ErrUnproven
+		}
 	}
+}
+
+// A lag says since when the mirror has been known to lack the changes after a revision.
+type lag struct {
+	rv    uint64
+	since time.Time
+}
+
+// stuckFor returns for how long the mirror has lacked a change and taken none.
+func (f *Feed) stuckFor() time.Duration {
+	if last := f.lag.Load(); last != nil && last.rv == f.Mirror.RV() {
+		return time.Since(last.since)
+	}
+	return 0
+}
+
+// maxRecent is a few seconds of comparisons, however many readers there are.
+const maxRecent = 256
+
+// recentComparisons let one comparison serve the later pages of a list, and readers who come to
+// ask long after they arrived. The zero value works.
+type recentComparisons struct {
+	mu sync.Mutex // guards the fields below
+	// ahead are those whose revision the mirror had not reached when one was last added, oldest first.
+	ahead []*comparison
+	// reached is when the latest of the others was sent.
+	reached time.Time
+}
+
+func (r *recentComparisons) add(c *comparison, mirrorRV uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ahead = slices.DeleteFunc(append(r.ahead, c), func(c *comparison) bool {
+		if c.rv <= mirrorRV && c.sent.After(r.reached) {
+			r.reached = c.sent
+		}
+		return c.rv <= mirrorRV
+	})
+	r.ahead = slices.Delete(r.ahead, 0, max(len(r.ahead)-maxRecent, 0))
+}
+
+// find returns the oldest of those ahead that is suitable and has not failed, or nil.
+func (r *recentComparisons) find(suitable func(*comparison) bool) *comparison {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.ahead {
+		if suitable(c) && (!wakeup.Happened(c.matched) || c.err == nil) {
+			return c
+		}
+	}
+	return nil
+}
+
+// showFresh reports whether a mirror at rv is known to have every write that had finished at t.
+func (r *recentComparisons) showFresh(t time.Time, rv uint64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reached.After(t) || slices.ContainsFunc(r.ahead, func(c *comparison) bool { return c.sent.After(t) && c.rv <= rv })
+}
+
+func (r *recentComparisons) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ahead = nil
 }

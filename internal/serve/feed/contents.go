@@ -31,15 +31,14 @@ func (c *Contents) Get(key string) (*wire.Object, error) {
 // Snapshot is as in Source.
 func (c *Contents) Snapshot(s *selector.Selector, want Freshness) (Snapshot, error) {
 	at := c.At
-	if want.Match == Exact {
+	if want.Match == Exact && want.RV != c.ProvenRV {
 		at = want.RV
 	}
 	snapshot, err := c.Mirror.Snapshot(s, at)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	// If the mirror has not reached ProvenRV, it could not give a second page at it.
-	return Snapshot{Snapshot: snapshot, ResourceVersion: max(snapshot.RV, c.ProvenRV), OnePage: c.ProvenRV > snapshot.RV}, nil
+	return Snapshot{Snapshot: snapshot, ResourceVersion: max(snapshot.RV, c.ProvenRV)}, nil
 }
 
 // Subscribe is as in Source.

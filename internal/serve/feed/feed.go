@@ -52,17 +52,17 @@ type Feed struct {
 	provenAfter  atomic.Int64  // the time.Duration from started to the last proof; only reported
 	interrupted  atomic.Bool   // set from a fault of the watch until it is open again
 
-	barriers    SharedCall[uint64]
-	probes      probes
-	comparisons SharedCall[Comparison]
-	check       selfChecks
+	rounds *rounds
+	recent recentComparisons
+	lag    atomic.Pointer[lag] // the latest that a comparison has found
+	probes probes
+	check  selfChecks
 }
-
-var _ Source = (*Feed)(nil)
 
 func newFeed(ctx context.Context, pool *Pool, key feedKey) *Feed {
 	r, encoding := key.resource, key.encoding
 	f := &Feed{Resource: r, filled: make(chan struct{}), pool: pool, uidsOnly: key.uidsOnly, started: time.Now()}
+	f.rounds = newRounds(pool.options.ComparisonBudget)
 	f.selection = upstream.Selection{Path: r.Path(metav1.NamespaceAll), Kind: r.Kind, Format: wire.Format{Encoding: encoding}, Schema: r.Schema}
 	// The upstream has a custom resource in protobuf only as metadata.
 	if key.uidsOnly || r.Origin == catalog.Custom && encoding == wire.Protobuf {

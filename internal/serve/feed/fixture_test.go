@@ -23,8 +23,16 @@ import (
 
 var secrets = corev1.SchemeGroupVersion.WithResource("secrets")
 
-func isBarrier(r *http.Request) bool    { return strings.Contains(r.URL.RawQuery, "kubefan-barrier") }
-func isComparison(r *http.Request) bool { return r.URL.Query().Get("resourceVersionMatch") == "Exact" }
+func isBarrier(r *http.Request) bool   { return strings.Contains(r.URL.RawQuery, "kubefan-barrier") }
+func isSelfCheck(r *http.Request) bool { return r.URL.Query().Get("resourceVersionMatch") == "Exact" }
+
+// isComparison matches a list that is made to prove a read.
+func isComparison(r *http.Request) bool {
+	return r.URL.Query().Has("limit") && !isBarrier(r) && !isSelfCheck(r)
+}
+
+// noComparisons leaves barriers and probes as the only proofs.
+var noComparisons = PoolOptions{ComparisonBudget: 1}
 
 // isMirrorWatch matches the watch that fills or follows a mirror.
 func isMirrorWatch(r *http.Request) bool { return proxy.IsWatch(r) && !proxy.IsProbe(r) }
@@ -76,7 +84,7 @@ func (x *fixture) open() *Feed {
 // watch subscribes to the changes from now on.
 func (x *fixture) watch(f *Feed) Subscription {
 	x.t.Helper()
-	s, err := f.Resume(x.t.Context(), selector.Everything, Freshness{Match: Any}, func() {})
+	s, err := f.ForRead().Resume(x.t.Context(), selector.Everything, Freshness{Match: Any}, func() {})
 	x.must(err)
 	return s
 }

@@ -1,18 +1,25 @@
 package feed
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
-// A read is fresh if the mirror is complete up to the revision that the cluster was at
-// when the read arrived. The proof has two steps. A barrier learns that revision. Then,
-// since a quiet resource has no event to show that the mirror has reached it, a probe asks
-// for a bookmark on a second watch.
+// A read is fresh if what it selects is as it was in the cluster when the read arrived, or later.
+// There are three proofs of that, and a read takes the cheapest:
+//
+//   - The mirror has reached the revision that a barrier gives for the cluster. It does so by
+//     itself only if the last write was to this resource.
+//   - A comparison finds the mirror equal to a consistent list, in a scope that covers the read.
+//     Its cost grows with the scope, so comparisons have a budget.
+//   - A probe brings the mirror up to the barrier, at a cost that grows with nothing. But it waits
+//     for the upstream's bookmark timer, for up to about 2 s.
 
 const (
 	// inFlightWait is how long a read waits for an event that may be on its way. One
@@ -22,52 +29,121 @@ const (
 	FutureTimeout = 3 * time.Second
 )
 
-// WaitFresh is as in Source. A read that would be nearly alone in waiting for a probe
-// takes its Bypass instead.
-func (f *Feed) WaitFresh(ctx context.Context, want Freshness) (err error) {
-	target := want.RV
+// Prove waits and fails as Source.WaitFresh does, and returns which of the mirror's states are fresh.
+func (f *Feed) Prove(ctx context.Context, want Freshness) (Proof, error) {
+	if f.isFresh(want) {
+		return Proof{}, nil
+	}
+	s := f.scopeOf(want.Selector)
+	c := f.recent.find(func(c *comparison) bool { return c.isOf(want) && c.scope.covers(s) })
+	if c == nil {
+		if want.Match == Exact || want.ForBookmark {
+			return Proof{}, f.waitUntilComplete(ctx, want)
+		}
+		if want.OneOfMany { // the others are to find its comparison among the recent ones
+			s = scope{}
+		}
+		var err error
+		if c, err = f.ask(ctx, s, want, false); err != nil || f.isFresh(want) {
+			return Proof{}, err
+		}
+	}
+	if !c.scope.covers(s) {
+		target := want.RV
+		if want.Match == Current {
+			target = c.rv
+		}
+		err := f.waitForMirror(ctx, target, want)
+		if !errors.Is(err, ErrUnproven) {
+			return Proof{}, err
+		}
+		if want.Bypass != nil && want.Bypass(0, func() {}) {
+			return Proof{}, nil
+		}
+		if c, err = f.ask(ctx, s, want, true); err != nil || f.isFresh(want) {
+			return Proof{}, err
+		}
+	}
+
+	if _, err := upstream.Await(ctx, c.matched, f.stuckFor); err != nil {
+		return Proof{}, err
+	} else if c.err != nil || f.isFresh(want) {
+		return Proof{}, c.err
+	}
+	return Proof{At: c.at, RV: c.rv, scope: c.scope}, nil
+}
+
+// isFresh reports whether the mirror is known to be complete up to the state that a read asks for.
+func (f *Feed) isFresh(want Freshness) bool {
 	switch want.Match {
 	case Any:
-		return nil
+		return true
 	case Current:
-		target, err = f.revisionAt(ctx, want.Arrived)
-	case NotOlderThan, Exact:
-		err = f.waitForCluster(ctx, target)
+		return !want.Arrived.After(f.started) || f.recent.showFresh(want.Arrived, f.Mirror.RV())
+	default:
+		return f.Mirror.RV() >= want.RV
 	}
-	if err != nil || f.reaches(ctx, target, inFlightWait) || want.Bypass != nil && f.probes.bypass(want.Bypass) {
+}
+
+// isOf reports whether c is of a state that a read asks for.
+func (c *comparison) isOf(want Freshness) bool {
+	switch want.Match {
+	case Current:
+		return c.sent.After(want.Arrived) && !want.ForBookmark
+	case Exact:
+		return c.rv == want.RV
+	default:
+		return c.rv >= want.RV
+	}
+}
+
+// ask returns the answer of a round, as in demand. If the read names a revision which the
+// cluster does not reach in a few seconds, the error is kube-apiserver's 504.
+func (f *Feed) ask(ctx context.Context, s scope, want Freshness, essential bool) (*comparison, error) {
+	for deadline := time.Now().Add(FutureTimeout); ; f.reaches(ctx, want.RV, retryInterval) {
+		d := f.join(s, essential)
+		if _, err := upstream.Await(ctx, d.answered, f.rounds.progress.StalledFor); err != nil {
+			return nil, err
+		} else if d.err != nil || d.answer.rv >= want.RV {
+			return d.answer, d.err
+		} else if time.Now().After(deadline) {
+			return nil, storage.NewTooLargeResourceVersionError(want.RV, d.answer.rv, 1)
+		}
+	}
+}
+
+// revisionFor returns the revision up to which a mirror must be complete for a read, once the
+// cluster has reached that.
+func (f *Feed) revisionFor(ctx context.Context, want Freshness) (uint64, error) {
+	if f.isFresh(want) {
+		return f.Mirror.RV(), nil
+	}
+	c := f.recent.find(func(c *comparison) bool { return want.Match == Current && c.sent.After(want.Arrived) })
+	if c == nil {
+		var err error
+		if c, err = f.ask(ctx, f.barrierScope(), want, false); err != nil {
+			return 0, err
+		}
+	}
+	return cmp.Or(want.RV, c.rv), nil
+}
+
+// waitUntilComplete proves a read without a comparison.
+func (f *Feed) waitUntilComplete(ctx context.Context, want Freshness) error {
+	target, err := f.revisionFor(ctx, want)
+	if err != nil || f.reaches(ctx, target, inFlightWait) {
 		return err
 	}
+	return f.waitForMirror(ctx, target, want)
+}
+
+// waitForMirror waits for a probe to bring the mirror up to a revision that the cluster has reached.
+// A read that would be nearly alone in that takes its Bypass instead.
+func (f *Feed) waitForMirror(ctx context.Context, target uint64, want Freshness) error {
+	if want.Bypass != nil && f.probes.bypass(func(done func()) bool { return want.Bypass(target, done) }) {
+		return nil
+	}
 	return f.waitForProbe(ctx, target)
-}
-
-// Resume is as in Source. It needs no proof, since a subscription may start ahead of the mirror.
-func (f *Feed) Resume(ctx context.Context, s *selector.Selector, after Freshness, wake func()) (_ Subscription, err error) {
-	rv := after.RV
-	switch after.Match {
-	case Current:
-		if rv, err = f.revisionAt(ctx, after.Arrived); err != nil {
-			return Subscription{}, err
-		}
-	case Any:
-		rv = f.Mirror.RV()
-	}
-	return f.SubscribeAfter(s, rv, wake)
-}
-
-// waitForCluster returns once the cluster has reached rv. If it does not get there
-// in a few seconds, the error is kube-apiserver's 504.
-func (f *Feed) waitForCluster(ctx context.Context, rv uint64) error {
-	for deadline := time.Now().Add(FutureTimeout); f.Mirror.RV() < rv; {
-		current, err := f.revisionAt(ctx, time.Now())
-		if err != nil || current >= rv {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return storage.NewTooLargeResourceVersionError(rv, current, 1)
-		}
-		f.reaches(ctx, rv, retryInterval)
-	}
-	return nil
 }
 
 // reaches reports whether the mirror is complete up to rv, or gets there within d.

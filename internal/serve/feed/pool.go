@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ const (
 	deletionLinger = 500 * time.Millisecond
 )
 
-// PoolOptions configure a Pool. Every field must be set, but for Warm.
+// PoolOptions configure a Pool. Every field must be set, but for Warm and ComparisonBudget.
 type PoolOptions struct {
 	// Warm mirrors are filled at the start and never stop for being idle.
 	Warm []WarmResource
@@ -34,6 +35,8 @@ type PoolOptions struct {
 	IdleTimeout time.Duration
 	// SelfCheckInterval is how often a mirror is compared with the upstream.
 	SelfCheckInterval time.Duration
+	// ComparisonBudget is how many objects a second may be listed to prove each mirror fresh.
+	ComparisonBudget int
 	// MemoryLimit bounds all mirrors and journals together, in bytes.
 	MemoryLimit int64
 }
@@ -68,6 +71,7 @@ type slot struct {
 
 // NewPool returns a pool that mirrors nothing until it runs.
 func NewPool(client *upstream.Client, resources *catalog.Catalog, options PoolOptions) *Pool {
+	options.ComparisonBudget = cmp.Or(options.ComparisonBudget, DefaultComparisonBudget)
 	return &Pool{client: client, catalog: resources, options: options, slots: map[feedKey]*slot{}}
 }
 

@@ -81,7 +81,7 @@ func TestPresenceIsUnknownUntilTheMirrorHasBeenComparedAfterAFault(t *testing.T)
 		x.Put(fake.Secret("a"))
 		x.open()
 
-		release := x.Hold(isComparison)
+		release := x.Hold(isSelfCheck)
 		x.EndWatches(isMirrorWatch, fake.ErrNoAnswer)
 		fake.Pass(20 * time.Second)
 		x.expectPresence("during the comparison", Unknown)

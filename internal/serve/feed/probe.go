@@ -38,8 +38,8 @@ type probes struct {
 	retrying bool // whether a probe is under way that nobody waits for
 }
 
-// bypass calls a read's Freshness.Bypass if so few readers need a proof that a probe is not
-// worth waiting for. It reports whether the read is being answered elsewhere.
+// bypass has a read answered elsewhere, as Freshness.Bypass does, if so few readers need a
+// probe that one is not worth waiting for. It reports whether the read is being answered elsewhere.
 func (p *probes) bypass(elsewhere func(done func()) bool) bool {
 	p.mu.Lock()
 	few := p.waiting == 0 && p.bypassing < maxBypassing

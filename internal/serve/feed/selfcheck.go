@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,10 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+
+	"github.com/kubefan/kubefan/internal/serve/mirror"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
 const (
-	checkPageSize    = 5000
 	checkPageTimeout = time.Minute
 	maxCheckPause    = 30 * time.Second
 )
@@ -50,11 +52,12 @@ func (f *Feed) checkIfRequired() error {
 	if time.Now().Before(c.retryAt) {
 		return c.failure
 	}
-	if _, err := f.barrier(); err != nil {
+	if _, err := f.compare(f.barrierScope(), nil); err != nil {
 		return err
 	}
 	switch c.failure = f.selfCheck(); {
 	case c.failure == nil:
+		f.recent.forget() // they may be of the old history
 		c.pause = 0
 		c.required.Store(false)
 	case apierrors.IsResourceExpired(c.failure):
@@ -74,7 +77,7 @@ func (f *Feed) keepChecking() {
 		err := f.checkIfRequired()
 		if err == nil && time.Now().After(due) {
 			f.checkRelease() // which may have failed when the watch opened
-			if _, err = f.barrier(); err == nil {
+			if _, err = f.compare(f.barrierScope(), nil); err == nil {
 				err = f.selfCheck()
 			}
 			due = time.Now().Add(wait.Jitter(interval, 0.2))
@@ -93,34 +96,41 @@ func (f *Feed) keepChecking() {
 // mirror's is missing, it may have been deleted since or be from another history. Nothing says
 // which, so that fails with the upstream's 410.
 func (f *Feed) selfCheck() error {
-	held, err := f.heldVersions()
+	objects, at, err := f.held(scope{}, mirror.Latest)
 	if err != nil {
 		return err
 	}
-	listed, err := f.listVersions(url.Values{"resourceVersion": {strconv.FormatUint(held.rv, 10)}, "resourceVersionMatch": {string(metav1.ResourceVersionMatchExact)}})
+	held := make(wire.Versions, len(objects))
+	for _, o := range objects {
+		held[o.Key] = o.RV
+	}
+	list := func(at url.Values) (listedVersions, error) {
+		return f.listVersions(scope{}, at, checkPageTimeout, new(upstream.Progress))
+	}
+	listed, err := list(atRevision(at, metav1.ResourceVersionMatchExact))
 	var compacted error
 	if apierrors.IsResourceExpired(err) {
 		compacted = err
-		listed, err = f.listVersions(url.Values{})
+		listed, err = list(nil)
 	}
 	if err != nil {
 		return err
 	}
 
 	for key, rv := range listed.byKey {
-		if rv <= held.rv && held.byKey[key] != rv {
-			return f.diverged(fmt.Sprintf("at revision %d it lacks the upstream's version of an object", held.rv))
+		if rv <= at && held[key] != rv {
+			return f.diverged(fmt.Sprintf("at revision %d it lacks the upstream's version of an object", at))
 		}
-		delete(held.byKey, key)
+		delete(held, key)
 	}
 	switch {
-	case len(held.byKey) == 0:
+	case len(held) == 0:
 		f.pool.counters.selfChecks.Add(1)
 		return nil
 	case compacted != nil:
 		return compacted
 	default:
-		return f.diverged(fmt.Sprintf("at revision %d it holds %d objects that the upstream lacks", held.rv, len(held.byKey)))
+		return f.diverged(fmt.Sprintf("at revision %d it holds %d objects that the upstream lacks", at, len(held)))
 	}
 }
 

@@ -17,7 +17,7 @@ func TestSelfCheckKeepsARightMirrorAndRefillsAWrongOne(t *testing.T) {
 			s := x.watch(x.open())
 			fake.Pass(15 * time.Second)
 			x.must(x.expectChanges(s))
-			x.expectCount("comparisons", isComparison, 1)
+			x.expectCount("comparisons", isSelfCheck, 1)
 
 			x.PutUnreported(fake.Secret(lost))
 			x.Put(fake.Secret("c"))
@@ -34,16 +34,16 @@ func TestNothingIsAppliedOrProvenAfterAFaultUntilAComparisonSucceeds(t *testing.
 	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
 		f := x.open()
 		s := x.watch(f)
-		recovered := x.Refuse(isComparison, fake.ErrInternal)
+		recovered := x.Refuse(isSelfCheck, fake.ErrInternal)
 		x.EndWatches(proxy.Any, fake.ErrNoAnswer)
 		x.Put(fake.Secret("a"))
 		fake.Pass(20 * time.Second)
 
 		x.must(x.expectChanges(s))
-		if err := f.WaitFresh(t.Context(), now()); !apierrors.IsServiceUnavailable(err) {
+		if err := f.ForRead().WaitFresh(t.Context(), now()); !apierrors.IsServiceUnavailable(err) {
 			t.Errorf("a consistent read got %v, want 503", err)
 		}
-		if n := x.Count(isComparison); n > 8 {
+		if n := x.Count(isSelfCheck); n > 8 {
 			t.Errorf("a failing server was sent %d lists in 20 s", n)
 		}
 
@@ -96,13 +96,13 @@ func TestWatchOutlastsALostConnectionWhenOnlyEtcdHasCompactedTheRevision(t *test
 	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
 		x.Put(fake.Secret("a"))
 		s := x.watch(x.open())
-		x.Refuse(isComparison, fake.ErrExpired)
+		x.Refuse(isSelfCheck, fake.ErrExpired)
 
 		x.EndWatches(proxy.Any, fake.ErrNoAnswer)
 		x.Put(fake.Secret("b"))
 		fake.Pass(5 * time.Second)
 
 		x.must(x.expectChanges(s, "ADDED b"))
-		x.expectCount("comparisons", isComparison, 1)
+		x.expectCount("comparisons", isSelfCheck, 1)
 	})
 }

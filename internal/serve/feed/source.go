@@ -7,10 +7,11 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/selector"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-// A Source is what a get, list or watch is answered from: a Feed, the part of a resource
+// A Source is what a get, list or watch is answered from: a feed, the part of a resource
 // that is in a view, or the copy in kubefan node.
 //
 // A read first waits until the source is fresh, and then takes an object or a snapshot.
@@ -47,6 +48,10 @@ type Freshness struct {
 	RV uint64
 	// Arrived is when the read did. Current reflects the writes that had finished by then.
 	Arrived time.Time
+	// Selector selects all that the read is about, so that no more need be proven. nil is everything.
+	Selector *selector.Selector
+	// OneOfMany says that many other reads of the resource arrived with this one, and will ask after it.
+	OneOfMany bool
 	// ForBookmark says that the read has been answered, and only wants its watch to make progress.
 	// A proof of the state alone is of no use for that.
 	ForBookmark bool
@@ -54,7 +59,8 @@ type Freshness struct {
 	// Bypass, if set, lets a source have the read answered elsewhere when that is sooner
 	// than a proof. It reports whether it has arranged that, and must then call done when
 	// the answer is complete. WaitFresh then returns nil, though the source is not fresh.
-	Bypass func(done func()) bool
+	// Unless rv is zero, any state that is not older than it is fresh enough.
+	Bypass func(rv uint64, done func()) bool
 }
 
 // A Match is one of Kubernetes' meanings of a request's resourceVersion.
@@ -68,8 +74,8 @@ const (
 	Exact                     // the one at RV
 )
 
-// ErrUnproven says that the upstream is there but gave no proof in time.
-var ErrUnproven = errors.New("the mirror could not be proven fresh")
+// ErrUnproven is the 503 of a read for which the upstream, although it is there, gave no proof in time.
+var ErrUnproven = upstream.Unavailable(errors.New("the mirror could not be proven fresh"))
 
 // A Snapshot is one state of some of a source's objects.
 type Snapshot struct {

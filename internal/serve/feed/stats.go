@@ -15,6 +15,7 @@ type poolCounters struct {
 	fills, completedFills, changes, selfChecks, mismatches atomic.Int64
 
 	barriers, probes          atomic.Int64
+	comparisons, compared     atomic.Int64
 	proofWaits, proofTimeouts atomic.Int64
 	proofWaited               atomic.Int64 // a time.Duration
 }
@@ -37,6 +38,8 @@ type PoolStats struct {
 	Fills, CompletedFills, Changes, SelfChecks, Mismatches int64
 
 	Barriers, Probes int64
+	// Comparisons counts those that were made to prove reads fresh, and Compared the objects in them.
+	Comparisons, Compared int64
 	// ProofWaits counts the reads that have waited for a probe, for ProofWaited in all.
 	// ProofTimeouts of them got no proof.
 	ProofWaits, ProofTimeouts int64
@@ -56,7 +59,7 @@ func (p *Pool) Stats() PoolStats {
 		Mirrors: []status.Mirror{},
 		Fills:   c.fills.Load(), CompletedFills: c.completedFills.Load(), Changes: c.changes.Load(),
 		SelfChecks: c.selfChecks.Load(), Mismatches: c.mismatches.Load(),
-		Barriers: c.barriers.Load(), Probes: c.probes.Load(),
+		Barriers: c.barriers.Load(), Probes: c.probes.Load(), Comparisons: c.comparisons.Load(), Compared: c.compared.Load(),
 		ProofWaits: c.proofWaits.Load(), ProofTimeouts: c.proofTimeouts.Load(), ProofWaited: time.Duration(c.proofWaited.Load()),
 	}
 	for _, f := range p.feeds() {

@@ -122,7 +122,7 @@ func TestWatchIsResumedWithoutAGapAndComparedOnlyAfterAFault(t *testing.T) {
 
 			x.must(x.expectChanges(s, "ADDED before", "ADDED between", "DELETED between"))
 			x.expectCount("fills", fake.IsFill, 1)
-			x.expectCount("comparisons", isComparison, comparisons)
+			x.expectCount("comparisons", isSelfCheck, comparisons)
 		})
 	}
 }

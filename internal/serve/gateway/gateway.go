@@ -88,6 +88,7 @@ func (g *Gateway) newReads(ctx context.Context, client *upstream.Client) (*reads
 		Warm:              warm,
 		IdleTimeout:       options.IdleTimeout,
 		SelfCheckInterval: options.SelfCheckInterval,
+		ComparisonBudget:  options.ComparisonBudget,
 		MemoryLimit:       options.MemoryLimit,
 	})
 	checking := g.host.AccessOptions()

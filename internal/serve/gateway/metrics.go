@@ -41,11 +41,13 @@ func collectPool(s host.Scrape, pool feed.PoolStats) {
 	s.Counter("completed_fills_total", "Fills that ended with a mirror.", float64(pool.CompletedFills), nil)
 	s.Counter("mirror_changes_total", "Changes that mirrors have taken from the upstream after their fills.", float64(pool.Changes), nil)
 	s.Counter("barriers_total", "Barriers sent to the upstream.", float64(pool.Barriers), nil)
+	s.Counter("comparisons_total", "Lists sent to the upstream to prove reads fresh, other than barriers.", float64(pool.Comparisons), nil)
+	s.Counter("compared_objects_total", "The objects in those lists.", float64(pool.Compared), nil)
 	s.Counter("probes_total", "Probes opened on the upstream.", float64(pool.Probes), nil)
 	s.Counter("proof_waits_total", "Reads that have waited for a probe.", float64(pool.ProofWaits), nil)
 	s.Counter("proof_wait_seconds_total", "The time that reads have waited for probes.", pool.ProofWaited.Seconds(), nil)
 	s.Counter("proof_timeouts_total", "Reads for which no probe gave a proof in time.", float64(pool.ProofTimeouts), nil)
-	s.Counter("self_checks_total", "Comparisons that found a mirror equal to the upstream.", float64(pool.SelfChecks), nil)
+	s.Counter("self_checks_total", "Self-checks that found a mirror equal to the upstream.", float64(pool.SelfChecks), nil)
 	s.Counter("mirror_mismatches_total", "Mirrors found to contradict the upstream.", float64(pool.Mismatches), nil)
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/host"
 )
 
@@ -23,8 +24,9 @@ type Options struct {
 
 	ForwardAfter, IdleTimeout, SelfCheckInterval time.Duration
 
-	MemoryLimit int64
-	Profiling   bool
+	ComparisonBudget int
+	MemoryLimit      int64
+	Profiling        bool
 }
 
 // The defaults of the options that only a gateway has.
@@ -32,6 +34,7 @@ const (
 	DefaultForwardAfter      = time.Second
 	DefaultIdleTimeout       = 10 * time.Minute
 	DefaultSelfCheckInterval = 30 * time.Minute
+	DefaultComparisonBudget  = feed.DefaultComparisonBudget
 )
 
 // complete validates the other options and fills in their defaults.
@@ -48,6 +51,7 @@ func (o *Options) complete() error {
 		host.OrDefault("--forward-after", &o.ForwardAfter, DefaultForwardAfter),
 		host.OrDefault("--idle-timeout", &o.IdleTimeout, DefaultIdleTimeout),
 		host.OrDefault("--self-check-interval", &o.SelfCheckInterval, DefaultSelfCheckInterval),
+		host.OrDefault("--comparison-budget", &o.ComparisonBudget, DefaultComparisonBudget),
 		host.OrDefault("--memory-limit", &o.MemoryLimit, host.DefaultMemoryLimit()),
 	)
 }

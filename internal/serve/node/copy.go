@@ -43,7 +43,7 @@ type localCopy struct {
 	// following is set while a watch keeps the copy up to date.
 	following atomic.Bool
 
-	proofs feed.SharedCall[proof]
+	proofs sharedCall[proof]
 	// changed wakes the proof that is under way, and upstreamIsBack a writer that is pausing.
 	changed, upstreamIsBack wakeup.Signal
 }

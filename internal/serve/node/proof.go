@@ -44,7 +44,7 @@ type comparison struct {
 // prove returns a state that reflects the writes which had finished at the given time. Readers
 // share their proofs. It fails with errCutOff, feed.ErrUnproven or a status.
 func (c *localCopy) prove(ctx context.Context, arrived time.Time) (proof, error) {
-	return c.proofs.Do(ctx, arrived, func() (proof, error) {
+	return c.proofs.do(ctx, arrived, func() (proof, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), proofTimeout)
 		defer cancel()
 		for reached := false; ; reached = true {

@@ -96,6 +96,13 @@ func (s *copySource) WaitFresh(ctx context.Context, want feed.Freshness) error {
 	return nil
 }
 
+// Snapshot gives a list one page if its revision is beyond the copy's, since a later page could not be had there.
+func (s *copySource) Snapshot(selection *selector.Selector, want feed.Freshness) (feed.Snapshot, error) {
+	snapshot, err := s.Contents.Snapshot(selection, want)
+	snapshot.OnePage = err == nil && snapshot.ResourceVersion > snapshot.RV
+	return snapshot, err
+}
+
 // waitFor gives the copy as long to reach a revision as kube-apiserver gives its cache.
 func (s *copySource) waitFor(ctx context.Context, rv uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, feed.FutureTimeout)

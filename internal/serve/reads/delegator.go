@@ -128,8 +128,6 @@ func retryIfReplaced(attempt func() (*Answer, error)) *Answer {
 		switch answer, err := attempt(); {
 		case err == nil:
 			return answer
-		case errors.Is(err, feed.ErrUnproven):
-			return &Answer{Failure: upstream.Unavailable(err)}
 		case !errors.Is(err, mirror.ErrClosed):
 			return &Answer{Failure: err}
 		}

@@ -108,9 +108,9 @@ func TestFieldThatTheUpstreamsReleaseLacksIsForwarded(t *testing.T) {
 }
 
 func TestReadIsForwardedWhenTheGatewaysOwnRequestFailsOrStalls(t *testing.T) {
-	isBarrier := func(r *http.Request) bool { return strings.Contains(r.URL.RawQuery, "kubefan-barrier") }
+	isProof := func(r *http.Request) bool { return fake.IsOwn(r) && r.URL.Query().Has("limit") }
 	isOwnFill := func(r *http.Request) bool { return fake.IsOwn(r) && fake.IsFill(r) }
-	for name, own := range map[string]proxy.Match{"token": fake.IsTokenReview, "access": fake.IsAccessReview, "barrier": isBarrier, "fill": isOwnFill} {
+	for name, own := range map[string]proxy.Match{"token": fake.IsTokenReview, "access": fake.IsAccessReview, "proof": isProof, "fill": isOwnFill} {
 		for how, trouble := range map[string]func(*fixture){
 			"throttled": func(x *fixture) { x.Refuse(own, fake.ErrOverloaded) },
 			"stalled":   func(x *fixture) { x.t.Cleanup(x.Hold(own)) },
@@ -175,9 +175,7 @@ func TestConsistentListIsNeverAnsweredFromAMirrorThatIsBehind(t *testing.T) {
 		x.Put(fake.Secret("d"))
 
 		x.expect(secrets+"?resourceVersion=0", "list a b c")
-		for range 4 { // at first in place of a probe, and then after one has failed
-			x.expect(secrets, "upstream's 200")
-		}
+		x.expect(secrets, "upstream's 200")
 		x.Refuse(func(r *http.Request) bool { return !fake.IsOwn(r) }, fake.ErrOverloaded)
 		x.expect(secrets, "upstream's 429")
 	})

@@ -57,7 +57,7 @@ func forEachEnding(t *testing.T, test func(t *testing.T, open func(query string)
 				continue
 			}
 			t.Run(kind+", "+how, func(t *testing.T) {
-				withGateway(t, func(t *testing.T, x *fixture) {
+				withBudget(t, 1, func(t *testing.T, x *fixture) {
 					if relayed {
 						x.expect(secrets, "list a b c") // so that the fill is not stalled too
 						x.StallStatesAfter(2)
@@ -104,7 +104,7 @@ func TestStreamingListThatIsCutShortGetsNeither410NorABookmark(t *testing.T) {
 func TestEndAfterTheInitialStateIsClean(t *testing.T) {
 	for kind, open := range watchKinds {
 		t.Run(kind, func(t *testing.T) {
-			withGateway(t, func(_ *testing.T, x *fixture) {
+			withBudget(t, 1, func(_ *testing.T, x *fixture) {
 				w := open(x, "?watch=true")
 				x.expectEvents(w, "ADDED a", "ADDED b", "ADDED c")
 				w.Leave()
@@ -115,7 +115,7 @@ func TestEndAfterTheInitialStateIsClean(t *testing.T) {
 }
 
 func TestShutdownLeavesABookmarkToResumeFrom(t *testing.T) {
-	withGateway(t, func(_ *testing.T, x *fixture) {
+	withBudget(t, 1, func(_ *testing.T, x *fixture) {
 		w := x.watch(secrets + "?watch=true&resourceVersion=4&allowWatchBookmarks=true&fieldSelector=metadata.name=a")
 		x.Put(fake.Secret("a"), fake.Secret("b"))
 		w.Leave()
@@ -126,7 +126,7 @@ func TestShutdownLeavesABookmarkToResumeFrom(t *testing.T) {
 func TestRevokedWatchGetsNoChangeFromAfterItsLease(t *testing.T) {
 	for kind, open := range watchKinds {
 		t.Run(kind, func(t *testing.T) {
-			withGateway(t, func(_ *testing.T, x *fixture) {
+			withBudget(t, 1, func(_ *testing.T, x *fixture) {
 				w := open(x, "?watch=true")
 				x.expectEvents(w, "ADDED a", "ADDED b", "ADDED c")
 
@@ -141,7 +141,7 @@ func TestRevokedWatchGetsNoChangeFromAfterItsLease(t *testing.T) {
 }
 
 func TestBrokenUpstreamEndsAForwardedWatchWithoutAnError(t *testing.T) {
-	withGateway(t, func(t *testing.T, x *fixture) {
+	withBudget(t, 1, func(t *testing.T, x *fixture) {
 		w := x.watch(events + "?watch=true")
 		x.expectEvents(w)
 		x.EndWatches(proxy.Any, fake.ErrNoAnswer)

@@ -46,6 +46,12 @@ type fixture struct {
 // withGateway runs a test in a bubble.
 func withGateway(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Helper()
+	withBudget(t, feed.DefaultComparisonBudget, test)
+}
+
+// withBudget is withGateway with another budget for comparisons.
+func withBudget(t *testing.T, budget int, test func(*testing.T, *fixture)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		x := &fixture{Server: fake.New(t), t: t, d: &Delegator{Catalog: catalog.Fixed(fake.Discovery()), Patience: patience, UnleasedTimeout: reauthorizeAfter}}
 		x.Put(fake.Secret("a"), fake.Secret("b"), fake.Secret("c"))
@@ -57,7 +63,7 @@ func withGateway(t *testing.T, test func(*testing.T, *fixture)) {
 		d.Upstream, err = upstream.NewClient(x.Config())
 		x.must(err)
 		t.Cleanup(d.Upstream.Close)
-		d.Pool = feed.NewPool(d.Upstream, d.Catalog, feed.PoolOptions{IdleTimeout: time.Hour, SelfCheckInterval: time.Hour, MemoryLimit: 1 << 30})
+		d.Pool = feed.NewPool(d.Upstream, d.Catalog, feed.PoolOptions{IdleTimeout: time.Hour, SelfCheckInterval: time.Hour, ComparisonBudget: budget, MemoryLimit: 1 << 30})
 		d.Access, err = access.New(t.Context(), d.Upstream, access.Options{ReauthorizeAfter: reauthorizeAfter, OutageGrace: time.Minute, Patience: patience, IgnoreRBAC: true, IgnoreAuthorities: true})
 		x.must(err)
 		projector := view.NewProjector(d.Pool, d.Catalog, d.Access)

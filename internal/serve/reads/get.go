@@ -7,7 +7,7 @@ import (
 )
 
 func (rd *read) get() (*Answer, error) {
-	if resp, err := rd.waitFresh(rd.askAsIs); err != nil {
+	if resp, err := rd.waitFresh(rd.askAgain); err != nil {
 		return nil, err
 	} else if resp != nil {
 		return forwarded(resp), nil

@@ -13,7 +13,7 @@ import (
 )
 
 func (rd *read) list() (*Answer, error) {
-	if resp, err := rd.waitFresh(rd.askAsIs); err != nil {
+	if resp, err := rd.waitFresh(rd.askAgain); err != nil {
 		return nil, err
 	} else if resp != nil {
 		return forwarded(resp), nil
@@ -22,7 +22,7 @@ func (rd *read) list() (*Answer, error) {
 	snapshot, err := rd.source.Snapshot(rd.selector, rd.freshness)
 	if apierrors.IsResourceExpired(err) {
 		// etcd's history may go back further than the journal.
-		if resp := rd.askAsIs(); resp != nil {
+		if resp := rd.askAgain(nil); resp != nil {
 			return forwarded(resp), nil
 		}
 	}

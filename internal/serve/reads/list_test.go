@@ -6,6 +6,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/kubefan/kubefan/internal/testkit/fake"
+	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
 func TestPagesAreOfOneRevision(t *testing.T) {
@@ -56,6 +57,34 @@ func TestResourceVersionMeansWhatItDoesToKubeAPIServer(t *testing.T) {
 			"resourceVersion=99": "504",
 		} {
 			x.expect(secrets+"?"+query, want)
+		}
+	})
+}
+
+func TestListThatIsProvenByComparisonHasPagesOfItsRevision(t *testing.T) {
+	withGateway(t, func(t *testing.T, x *fixture) {
+		x.expect(secrets, "list a b c")
+		x.WriteElsewhere()
+
+		first := x.expect(secrets+"?limit=2", "list a b").List.Meta
+		x.WriteElsewhere()
+		second := x.expect(secrets+"?limit=2&continue="+first.Continue, "list c").List.Meta
+
+		if probes := x.Count(proxy.IsProbe); first.ResourceVersion != "5" || second.ResourceVersion != "5" || probes > 0 {
+			t.Errorf("the pages are at %s and %s after %d probes, want 5 and none", first.ResourceVersion, second.ResourceVersion, probes)
+		}
+	})
+}
+
+func TestListThatIsForwardedAfterABarrierIsNotASecondConsistentRead(t *testing.T) {
+	withBudget(t, 1, func(t *testing.T, x *fixture) {
+		x.expect(secrets, "list a b c")
+		x.WriteElsewhere()
+
+		x.expect(secrets+"?labelSelector=a", "upstream's 200")
+
+		if got, want := x.Last(proxy.Any).URL.RawQuery, "labelSelector=a&resourceVersion=5&resourceVersionMatch=NotOlderThan"; got != want {
+			t.Errorf("it was forwarded with %q, want %q", got, want)
 		}
 	})
 }

@@ -76,12 +76,13 @@ func (w *Watch) proveLastBookmark(ctx context.Context, source feed.Source) {
 // fromState starts a watch with the objects that exist. It also estimates their
 // size, if this is a streaming list.
 func (rd *read) fromState() (_ eventStream, size int, err error) {
-	resp, err := rd.waitFresh(func() *http.Response {
-		return rd.askForEvents(url.Values{
+	resp, err := rd.waitFresh(func(replaced url.Values) *http.Response {
+		maps.Copy(replaced, url.Values{
 			"sendInitialEvents":    {"true"},
 			"resourceVersionMatch": {string(metav1.ResourceVersionMatchNotOlderThan)},
 			"timeoutSeconds":       nil,
 		})
+		return rd.askForEvents(replaced)
 	})
 	if err != nil {
 		return nil, 0, err

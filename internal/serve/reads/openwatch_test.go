@@ -33,7 +33,7 @@ func TestWatchThatStartsOnTheUpstreamMovesToTheMirrorWithNoGapOrRepeat(t *testin
 		"":                   {"ADDED a", "ADDED b", "ADDED c", "ADDED d"}, // in place of a probe
 		"&resourceVersion=2": {"ADDED b", "ADDED c", "ADDED d"},            // from before the journal
 	} {
-		withGateway(t, func(t *testing.T, x *fixture) {
+		withBudget(t, 1, func(t *testing.T, x *fixture) {
 			x.expect(secrets, "list a b c")
 			x.WriteElsewhere()
 			w := x.watch(secrets + "?watch=true" + query)

@@ -2,9 +2,13 @@ package reads
 
 import (
 	"errors"
+	"maps"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/feed"
@@ -65,26 +69,38 @@ func (rd *read) answer() (answer *Answer, err error) {
 	return answer, nil
 }
 
-// waitFresh waits until the source has the state that the read asks for. Where it is sooner
-// or necessary to have the upstream answer instead, it returns what ask does.
-func (rd *read) waitFresh(ask func() *http.Response) (resp *http.Response, err error) {
+// waitFresh waits until the source has the state that the read asks for. Where it is sooner or
+// necessary to have the upstream answer instead, it returns what ask does. ask is given the
+// parameters that are to replace the read's own.
+func (rd *read) waitFresh(ask func(replaced url.Values) *http.Response) (resp *http.Response, err error) {
 	want := rd.freshness
-	if !rd.OneOfMany {
-		want.Bypass = func(done func()) bool {
-			if resp = ask(); resp != nil {
+	if want.Selector, want.OneOfMany = rd.selector, rd.OneOfMany; !rd.OneOfMany {
+		want.Bypass = func(rv uint64, done func()) bool {
+			replaced := url.Values{}
+			// A second consistent read, after the source's own, would wait for the upstream's timer.
+			if rv != 0 && want.Match == feed.Current && rd.verb != verbGet {
+				replaced.Set("resourceVersion", strconv.FormatUint(rv, 10))
+				replaced.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
+			}
+			if resp = ask(replaced); resp != nil {
 				upstream.OnClose(resp, done)
 			}
 			return resp != nil
 		}
 	}
-	if err = rd.source.WaitFresh(rd.Context(), want); errors.Is(err, feed.ErrUnproven) {
-		return nil, upstream.Unavailable(err)
-	}
+	err = rd.source.WaitFresh(rd.Context(), want)
 	return resp, err
 }
 
-// askAsIs asks for a get or list just as the caller did.
-func (rd *read) askAsIs() *http.Response { return rd.fallback.ask(nil, endToEnd(rd.Header)) }
+// askAgain asks for a get or list as the caller did, but for any parameters that are replaced.
+func (rd *read) askAgain(replaced url.Values) *http.Response {
+	var query url.Values
+	if len(replaced) > 0 {
+		query = rd.URL.Query()
+		maps.Copy(query, replaced)
+	}
+	return rd.fallback.ask(query, endToEnd(rd.Header))
+}
 
 // confirmAccess checks that the caller may have the state that has just been read from the
 // source, since the lease may have lapsed during a fill or proof. It returns a time at which

@@ -18,6 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/connrotation"
+
+	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
 // RequestTimeout bounds the gateway's own small requests. Beyond it the upstream
@@ -36,8 +38,9 @@ type Client struct {
 	ownLanes             *ownLanes
 	plain, impersonating route
 
-	watches atomic.Int64
-	health  health
+	watches   atomic.Int64
+	health    health
+	isGateway atomic.Bool // whether an answer has shown the upstream to be another kubefan
 
 	ctx  context.Context // ends at Close
 	stop context.CancelFunc
@@ -148,6 +151,9 @@ func (c *Client) getWith(ctx context.Context, via http.RoundTripper, path string
 	}
 	if resp.StatusCode != http.StatusOK {
 		return nil, ResponseError(resp)
+	}
+	if resp.Header.Get(status.SourceHeader) != "" {
+		c.isGateway.Store(true)
 	}
 	return resp, nil
 }

@@ -5,9 +5,7 @@ import (
 	"io"
 	"net/url"
 
-	metadatascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
@@ -19,17 +17,21 @@ func MetadataFormat(encoding wire.Encoding) wire.Format {
 	return wire.Format{Encoding: encoding, Metadata: metav1.SchemeGroupVersion.Version}
 }
 
-// ListMetadata lists the metadata of the collection at path, as the gateway.
-func (c *Client) ListMetadata(ctx context.Context, path string, encoding wire.Encoding, query url.Values) (*metav1.PartialObjectMetadataList, error) {
+// ListVersions makes one metadata-only list of the collection at path, as the gateway, and adds
+// its items to into. mirrored is the encoding of the mirror that they are to be compared with.
+func (c *Client) ListVersions(ctx context.Context, path string, mirrored wire.Encoding, query url.Values, into wire.Versions) (metav1.ListMeta, error) {
+	encoding := wire.Protobuf // which is the cheaper for kube-apiserver
+	if c.isGateway.Load() {
+		encoding = mirrored
+	}
 	resp, err := c.get(ctx, path, query, MetadataFormat(encoding).Accept(true))
 	if err != nil {
-		return nil, err
+		return metav1.ListMeta{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {
-		return nil, err
+		return metav1.ListMeta{}, err
 	}
-	list := &metav1.PartialObjectMetadataList{}
-	return list, runtime.DecodeInto(metadatascheme.Codecs.UniversalDeserializer(), body, list)
+	return encoding.ReadVersions(body, into)
 }

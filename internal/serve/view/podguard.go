@@ -48,7 +48,7 @@ func (v *NodeViews) guardPod(ctx context.Context, pod *boundPod, read Read) (*po
 	}
 
 	// The pod may be newer than what the source holds, so its absence needs a proof.
-	for _, want := range []feed.Freshness{{Match: feed.Any}, {Match: feed.Current, Arrived: read.Arrived}} {
+	for _, want := range []feed.Freshness{{Match: feed.Any}, {Match: feed.Current, Arrived: read.Arrived, Selector: itself}} {
 		if err := pods.WaitFresh(ctx, want); err != nil {
 			return nil, err
 		}

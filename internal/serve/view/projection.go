@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -61,9 +62,12 @@ type membersRequest struct {
 	node                   string
 	kind                   nodegraph.Kind
 	objects, pods, volumes *feed.Feed
-	// compared has the proofs of those that were proven by comparison.
-	compared struct{ objects, pods, volumes feed.Comparison }
+	proofs                 struct{ objects, pods, volumes feed.Proof }
 }
+
+// errOvertaken says that a mirror has moved on from its proof, to a change that the cluster has
+// already undone. The event that undoes it is on its way.
+var errOvertaken = errors.New("a mirror has moved on from its proof")
 
 // useGraph builds the graph if need be, and keeps it from being idle. volumes may be nil.
 func (p *projection) useGraph(pods, volumes *feed.Feed) error {
@@ -107,8 +111,8 @@ func (p *projection) open(r membersRequest) (MemberState, error) {
 		src = &objectInput{input: in, kind: r.kind, byNode: map[string]*nodeMembers{}}
 		p.objectInputs[r.objects] = src
 	}
-	if !r.compared.objects.Covers(src.rv) || !r.compared.pods.Covers(p.pods.rv) || r.volumes != nil && !r.compared.volumes.Covers(p.volumes.rv) {
-		return MemberState{}, mirror.ErrClosed // a mirror has moved on to a change that the cluster has undone
+	if !r.objects.Holds(r.proofs.objects, src.rv) || !r.pods.Holds(r.proofs.pods, p.pods.rv) || r.volumes != nil && !r.volumes.Holds(r.proofs.volumes, p.volumes.rv) {
+		return MemberState{}, errOvertaken
 	}
 	members := src.byNode[r.node]
 	if members == nil {
@@ -121,7 +125,7 @@ func (p *projection) open(r membersRequest) (MemberState, error) {
 		src.byNode[r.node] = members
 	}
 	members.usedAt = time.Now()
-	members.Advance(members.Mirror.RV(), max(src.rv, r.compared.objects.RV))
+	members.Advance(members.Mirror.RV(), max(src.rv, r.proofs.objects.RV))
 	return MemberState{
 		Members: members.Members, Version: members.Version(), Replicated: true,
 		BookmarkTemplate: r.objects.BookmarkTemplate, WarningHeaders: r.objects.WarningHeaders,

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/selector"
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/nodegraph"
@@ -74,7 +75,7 @@ func (v *Projector) Run(ctx context.Context) {
 func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.Source, error) {
 	if _, referenced := Referenced[read.Resource.GroupResource()]; referenced {
 		return NewMemberSource(read, func(ctx context.Context, want feed.Freshness) (MemberState, error) {
-			return v.members(ctx, node, read.Resource, read.Encoding, want.Arrived)
+			return v.members(ctx, node, read, want)
 		})
 	}
 	f, err := v.openFeed(ctx, read.Resource, read.Encoding)
@@ -84,40 +85,59 @@ func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.So
 	return f.ForRead(), nil
 }
 
-// members returns a state that reflects every write that had finished at the given time,
-// to any resource that decides it. A read gets that whatever resourceVersion it asks for,
+// members returns a state that reflects every write that had finished when a read arrived, to any
+// resource that decides what it selects. A read gets that whatever resourceVersion it asks for,
 // since none can name a state of three mirrors.
-func (v *Projector) members(ctx context.Context, node string, r *catalog.Resource, encoding wire.Encoding, at time.Time) (state MemberState, err error) {
-	wanted := membersRequest{node: node, kind: Referenced[r.GroupResource()]}
+func (v *Projector) members(ctx context.Context, node string, read Read, want feed.Freshness) (state MemberState, err error) {
+	wanted := membersRequest{node: node, kind: Referenced[read.Resource.GroupResource()]}
+	onNode, err := selector.New(selector.BuiltIn(Pods), metav1.NamespaceAll, nil, NodeField(Pods, node))
+	if err != nil {
+		return state, err
+	}
 	proofs, proving := errgroup.WithContext(ctx)
-	open := func(into **feed.Feed, compared *feed.Comparison, r *catalog.Resource, encoding wire.Encoding) {
+	prove := func(into **feed.Feed, proof *feed.Proof, r *catalog.Resource, encoding wire.Encoding, s *selector.Selector, oneOfMany bool) {
 		proofs.Go(func() (err error) {
-			if *into, err = v.openFeed(proving, r, encoding); err != nil {
-				return err
+			if *into, err = v.openFeed(proving, r, encoding); err == nil {
+				*proof, err = (*into).Prove(proving, feed.Freshness{Match: feed.Current, Arrived: want.Arrived, Selector: s, OneOfMany: oneOfMany})
 			}
-			*compared, err = (*into).Prove(proving, feed.Freshness{Match: feed.Current, Arrived: at})
 			return err
 		})
 	}
-	open(&wanted.objects, &wanted.compared.objects, r, encoding)
-	open(&wanted.pods, &wanted.compared.pods, v.core("pods"), wire.Protobuf)
+	prove(&wanted.objects, &wanted.proofs.objects, read.Resource, read.Encoding, want.Selector, want.OneOfMany)
+	prove(&wanted.pods, &wanted.proofs.pods, v.core("pods"), wire.Protobuf, onNode, false)
 	if wanted.kind == nodegraph.Secret || wanted.kind == nodegraph.PersistentVolume {
-		open(&wanted.volumes, &wanted.compared.volumes, v.core("persistentvolumes"), wire.Protobuf)
+		prove(&wanted.volumes, &wanted.proofs.volumes, v.core("persistentvolumes"), wire.Protobuf, nil, false)
 	}
 	if err := proofs.Wait(); err != nil {
 		return state, err
 	}
 
+	for deadline := time.Now().Add(feed.FutureTimeout); time.Now().Before(deadline); time.Sleep(overtakenPause) {
+		if ended := v.do(ctx, func(p *projection) { state, err = p.open(wanted) }); ended != nil {
+			return state, upstream.Unavailable(ended)
+		} else if !errors.Is(err, errOvertaken) {
+			return state, err
+		}
+	}
+	return state, feed.ErrUnproven
+}
+
+// overtakenPause is how long a read waits after errOvertaken before it looks again.
+const overtakenPause = 10 * time.Millisecond
+
+// do has Run call work, once all that has reached the mirrors is applied. It fails only if ctx
+// ends before work has begun.
+func (v *Projector) do(ctx context.Context, work func(*projection)) error {
 	done := make(chan struct{})
 	select {
 	case v.work <- func(p *projection) {
 		defer close(done)
-		state, err = p.open(wanted)
+		work(p)
 	}:
 		<-done
-		return state, err
+		return nil
 	case <-ctx.Done():
-		return state, upstream.Unavailable(ctx.Err())
+		return ctx.Err()
 	}
 }
 
@@ -129,10 +149,7 @@ func (v *Projector) KeepGraph(ctx context.Context) {
 		return
 	}
 	volumes, _ := v.openFeed(ctx, v.core("persistentvolumes"), wire.Protobuf)
-	select {
-	case v.work <- func(p *projection) { _ = p.useGraph(pods, volumes) }:
-	case <-ctx.Done():
-	}
+	_ = v.do(ctx, func(p *projection) { _ = p.useGraph(pods, volumes) })
 }
 
 func (v *Projector) core(resource string) *catalog.Resource {

@@ -125,6 +125,8 @@ type Encoding interface {
 	Parse(raw []byte, schema *selector.Schema) (*Object, error)
 	// ReadPage splits the body of a list whose items are of this kind.
 	ReadPage(body []byte, kind string) (Page, error)
+	// ReadVersions adds the items in the body of a list to into, and reads nothing else of them.
+	ReadVersions(body []byte, into Versions) (metav1.ListMeta, error)
 	// WithRV returns raw with another resourceVersion.
 	WithRV(raw []byte, rv uint64) []byte
 

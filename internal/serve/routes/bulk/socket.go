@@ -63,6 +63,7 @@ type opening struct {
 	watch      *v1alpha1.Watch
 	arrived    time.Time
 	size       int64
+	oneOfMany  bool // whether many others were still queued when its turn came
 }
 
 // memory returns what the channel counts for, from when it is asked for until it ends.
@@ -236,6 +237,7 @@ func (b *bulkSocket) dequeue() (opening, bool) {
 	}
 	o := b.queue[0]
 	b.queue = b.queue[1:]
+	o.oneOfMany = len(b.queue) >= manyOperations
 	b.room.Release(o.size)
 	return o, true
 }
@@ -257,7 +259,7 @@ func (b *bulkSocket) open(o opening) (*channel, error) {
 	}
 
 	c := &channel{writer: b.writer, memory: o.memory()}
-	r.Wake = c.wake
+	r.Wake, r.OneOfMany = c.wake, o.oneOfMany
 	answer := b.request.answer(r, b.request.api.Reads.Serve)
 	if answer.Failure != nil {
 		return nil, answer.Failure

@@ -1,4 +1,4 @@
-package feed
+package node
 
 import (
 	"context"
@@ -23,7 +23,7 @@ func numbering() func() (int, error) {
 
 func TestReadersShareOnlyACallThatWasSentAfterTheyArrived(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var shared SharedCall[int]
+		var shared sharedCall[int]
 		var readers sync.WaitGroup
 		send, start := numbering(), time.Now()
 		arrivals := []int{0, 100, 900, 1500, 4000}
@@ -31,11 +31,11 @@ func TestReadersShareOnlyACallThatWasSentAfterTheyArrived(t *testing.T) {
 		for i, ms := range arrivals {
 			readers.Go(func() {
 				time.Sleep(time.Duration(ms) * time.Millisecond)
-				got[i], _ = shared.Do(t.Context(), time.Now(), send)
+				got[i], _ = shared.do(t.Context(), time.Now(), send)
 			})
 		}
 		readers.Wait()
-		got[len(arrivals)], _ = shared.Do(t.Context(), start, send) // it arrived long ago, and asks only now
+		got[len(arrivals)], _ = shared.do(t.Context(), start, send) // it arrived long ago, and asks only now
 
 		if want := []int{1, 2, 2, 3, 4, 4}; !slices.Equal(got, want) {
 			t.Errorf("the readers got the calls %v, want %v", got, want)
@@ -45,15 +45,15 @@ func TestReadersShareOnlyACallThatWasSentAfterTheyArrived(t *testing.T) {
 
 func TestReaderWhoGivesUpLeavesTheCallToTheOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var shared SharedCall[int]
+		var shared sharedCall[int]
 		send, arrived := numbering(), time.Now().Add(-time.Second)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 
-		if _, err := shared.Do(ctx, arrived, send); !apierrors.IsServiceUnavailable(err) {
+		if _, err := shared.do(ctx, arrived, send); !apierrors.IsServiceUnavailable(err) {
 			t.Errorf("the impatient reader got %v, want 503", err)
 		}
-		if got, err := shared.Do(t.Context(), arrived, send); got != 1 || err != nil {
+		if got, err := shared.do(t.Context(), arrived, send); got != 1 || err != nil {
 			t.Errorf("the other got call %d, %v", got, err)
 		}
 	})

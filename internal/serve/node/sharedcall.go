@@ -1,4 +1,4 @@
-package feed
+package node
 
 import (
 	"context"
@@ -8,13 +8,10 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
-// A SharedCall lets many readers share the requests that prove them fresh. The answer to
+// A sharedCall lets many readers share the requests that prove them fresh. The answer to
 // such a request is of use only to those who arrived before it was sent. So one request is
 // under way at a time, and all who arrive meanwhile share the next. The zero value works.
-type SharedCall[T any] struct {
-	// Progress is for send to note its requests in, if readers are to give up on those that stall.
-	Progress upstream.Progress
-
+type sharedCall[T any] struct {
 	mu      sync.Mutex // guards the fields below
 	running bool
 	last    *call[T] // the latest that was sent
@@ -28,19 +25,21 @@ type call[T any] struct {
 	err    error
 }
 
-// Do returns the outcome of a call of send that began after the reader arrived. Every
-// reader must give the same send, which must bound its own time. If ctx ends first, Do
-// fails as upstream.Await does.
-func (s *SharedCall[T]) Do(ctx context.Context, arrived time.Time, send func() (T, error)) (T, error) {
+// do returns the outcome of a call of send that began after the reader arrived. Every
+// reader must give the same send, which must bound its own time. If ctx ends first, do
+// fails with 503.
+func (s *sharedCall[T]) do(ctx context.Context, arrived time.Time, send func() (T, error)) (T, error) {
 	c := s.join(arrived, send)
-	if _, err := upstream.Await(ctx, c.done, s.Progress.StalledFor); err != nil {
+	select {
+	case <-c.done:
+		return c.result, c.err
+	case <-ctx.Done():
 		var none T
-		return none, err
+		return none, upstream.Unavailable(ctx.Err())
 	}
-	return c.result, c.err
 }
 
-func (s *SharedCall[T]) join(arrived time.Time, send func() (T, error)) *call[T] {
+func (s *sharedCall[T]) join(arrived time.Time, send func() (T, error)) *call[T] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.last != nil && s.last.sent.After(arrived) {
@@ -57,7 +56,7 @@ func (s *SharedCall[T]) join(arrived time.Time, send func() (T, error)) *call[T]
 }
 
 // run makes one call after another for as long as readers join them.
-func (s *SharedCall[T]) run(send func() (T, error)) {
+func (s *sharedCall[T]) run(send func() (T, error)) {
 	for {
 		s.mu.Lock()
 		c := s.next

@@ -1,0 +1,179 @@
+package feed
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/kubefan/kubefan/internal/serve/mirror"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
+)
+
+// A list is of use only to the readers who arrived before it was sent. So readers are served in
+// rounds: all who arrive during one share the lists of the next.
+
+const (
+	// roundInterval spaces the rounds that have several readers, after a burst of them. On a
+	// cluster that is being written, kube-apiserver would hold a list for 100 ms after the last.
+	roundInterval = 125 * time.Millisecond
+	roundBurst    = 8
+	// budgetBurst is for how long the budget of compared objects can be saved up.
+	budgetBurst = 2 * time.Second
+	// cheapRound is the cost up to which comparisons are sent with no barrier before them.
+	cheapRound = 1000
+)
+
+// DefaultComparisonBudget is that of PoolOptions. It is enough for a hundred small lists a second.
+const DefaultComparisonBudget = 100 * requestCost
+
+// rounds are the state of a feed's rounds.
+type rounds struct {
+	pace     *rate.Limiter // of the rounds with several readers
+	budget   *rate.Limiter // of the cost of comparisons
+	progress upstream.Progress
+
+	mu      sync.Mutex // guards the fields below
+	running bool
+	next    map[scope]*demand
+	readers int // of next
+}
+
+func newRounds(objectsPerSecond int) *rounds {
+	return &rounds{
+		pace:   rate.NewLimiter(rate.Every(roundInterval), roundBurst),
+		budget: rate.NewLimiter(rate.Limit(objectsPerSecond), int(budgetBurst.Seconds())*objectsPerSecond),
+	}
+}
+
+// A demand is what the readers of one scope ask of one round.
+type demand struct {
+	scope scope
+	// essential is set if a reader has no other proof, so that the budget does not apply.
+	essential bool
+
+	answered chan struct{} // closed once answer or err is set
+	// answer is a comparison that covers the scope. If the round had none to give it is a
+	// barrier, which covers only its own.
+	answer *comparison
+	err    error
+}
+
+func answer(demands []*demand, c *comparison, err error) {
+	for _, d := range demands {
+		d.answer, d.err = c, err
+		close(d.answered)
+	}
+}
+
+// join adds a reader to the next round.
+func (f *Feed) join(s scope, essential bool) *demand {
+	r := f.rounds
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.next == nil {
+		r.next = map[scope]*demand{}
+	}
+	d := r.next[s]
+	if d == nil {
+		d = &demand{scope: s, answered: make(chan struct{})}
+		r.next[s] = d
+	}
+	d.essential = d.essential || essential
+	if r.readers++; !r.running {
+		r.running = true
+		go f.runRounds()
+	}
+	return d
+}
+
+// runRounds starts one round after another for as long as readers join them. A reader who is
+// alone does not slow the pace, so a client that reads in a loop is not held up.
+func (f *Feed) runRounds() {
+	r := f.rounds
+	for {
+		if lacking := 1 - r.pace.Tokens(); lacking > 0 {
+			f.pause(time.Duration(lacking*float64(roundInterval)) + time.Microsecond)
+		}
+		r.mu.Lock()
+		demands, readers := slices.Collect(maps.Values(r.next)), r.readers
+		r.next, r.readers, r.running = nil, 0, readers > 0
+		r.mu.Unlock()
+		if readers == 0 {
+			return
+		} else if readers > 1 {
+			r.pace.Allow()
+		}
+
+		go f.runRound(slices.Clone(demands))
+		// A list that takes long does not hold up the next round.
+		due, cancel := context.WithTimeout(f.ctx, roundInterval)
+		for _, d := range demands {
+			select {
+			case <-d.answered:
+			case <-due.Done():
+			}
+		}
+		cancel()
+	}
+}
+
+// runRound answers every demand.
+func (f *Feed) runRound(demands []*demand) {
+	// After a restore of etcd, the same revision may stand for another state.
+	if err := f.checkIfRequired(); err != nil {
+		answer(demands, nil, f.forReaders(err))
+		return
+	}
+	budget, costOf := f.rounds.budget, f.costs()
+	plans, cost := planFor(demands, costOf, int(budget.Tokens())), 0
+	for _, p := range plans {
+		cost += p.cost
+	}
+	if cost <= cheapRound && budget.AllowN(time.Now(), cost) {
+		for _, p := range plans {
+			go f.carryOut(p, nil)
+		}
+		return
+	}
+
+	barrier, err := f.compare(f.barrierScope(), nil)
+	if err != nil || f.reaches(f.ctx, barrier.rv, min(inFlightWait, time.Duration(cost)*time.Microsecond)) {
+		answer(demands, barrier, f.forReaders(err))
+		return
+	}
+	demands = slices.DeleteFunc(demands, func(d *demand) bool {
+		known := f.recent.find(func(c *comparison) bool { return c.rv >= barrier.rv && c.scope.covers(d.scope) })
+		if known != nil {
+			answer([]*demand{d}, known, nil)
+		}
+		return known != nil
+	})
+	for _, p := range planFor(demands, costOf, int(budget.Tokens())) {
+		if budget.AllowN(time.Now(), p.cost) || slices.ContainsFunc(p.demands, func(d *demand) bool { return d.essential }) {
+			go f.carryOut(p, barrier)
+		} else {
+			answer(p.demands, barrier, nil)
+		}
+	}
+}
+
+func (f *Feed) carryOut(p plan, barrier *comparison) {
+	c, err := f.compare(p.scope, barrier)
+	answer(p.demands, c, f.forReaders(err))
+}
+
+// forReaders turns the outcome of one of the feed's lists into an error of a Source.
+func (f *Feed) forReaders(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case f.stopIfRefused(err) || f.ctx.Err() != nil:
+		return mirror.ErrClosed
+	default:
+		return upstream.Unavailable(err)
+	}
+}
