@@ -138,7 +138,7 @@ func TestSocketClosesWith4401WhenItsCredentialExpires(t *testing.T) {
 	}
 }
 
-func TestUnreviewedBulkGetGets503AndInvalidTokenEndsAChannelWith401(t *testing.T) {
+func TestUnreviewedBulkGetIsLeftToTheUpstreamAndInvalidTokenEndsAChannelWith401(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
 	r := newTenant(t)
@@ -148,7 +148,10 @@ func TestUnreviewedBulkGetGets503AndInvalidTokenEndsAChannelWith401(t *testing.T
 	c.expect(t, "ADDED a")
 
 	between.set(func(w http.ResponseWriter, r *http.Request) bool { return isAccessReview(r) && failReviews(w, r) })
-	connect(t, g.configFor(r.config)).do(t, bulkGetOf(t, listOf(r.path))).expectRefusal(t, http.StatusServiceUnavailable, "operations[0]: ")
+	results := connect(t, g.configFor(r.config)).do(t, bulkGetOf(t, listOf(r.path), listOf(fixtureSecrets))).expectStatus(t, http.StatusOK).body
+	if name, code := results.get("results.0.object.items.0.metadata.name"), results.get("results.1.status.code"); name != "a" || code != "403" {
+		t.Errorf("the bulk get gave %s, want the list and a 403", results)
+	}
 	s.expectRefused(t, s.ask(t, watchOf(fixtureSecrets)), http.StatusForbidden, "") // by the upstream
 
 	between.set(answerTokenReviews(authenticationv1.TokenReviewStatus{Error: "the service account has been deleted"}))

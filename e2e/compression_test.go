@@ -13,6 +13,7 @@ func decompressed(t *testing.T, a answer) answer {
 	t.Helper()
 	reader, err := gzip.NewReader(bytes.NewReader(a.body))
 	must(t, err)
+	reader.Multistream(false) // as curl and browsers do
 	a.body, err = io.ReadAll(reader)
 	must(t, err)
 	return a

@@ -1,7 +1,8 @@
 // Package access decides who a caller is, what it may read, and for how long.
 //
 // Every decision is the cluster's: tokens go to TokenReview and reads to
-// SubjectAccessReview. A permission is kept as a Lease. A denial is never kept.
+// SubjectAccessReview. A permission is kept as a Lease, and one on a whole collection serves
+// every narrower request, as wide.go says. No request is refused for an earlier denial.
 //
 // The main hazard is a permission that outlives the cluster's decision. So a new request
 // needs a decision that is a few seconds old at most, unless everything that could reverse
@@ -24,6 +25,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/lru"
 
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/feed"
@@ -64,9 +66,14 @@ type Controller struct {
 	rbac         *rbacState
 	tokens       *tokenCache
 	leases       leaseTable
+	index        leaseIndex
+	wide         wideQuestions
 	revoked      atomic.Int64
-	nodeLosses   nodeLosses
-	nodeGrants   wakeup.Signal
+
+	graph      Graph // nil if there is none
+	nodeLosses times[reference]
+	nodeReads  times[nodeRead] // that the Node authorizer has allowed
+	nodeGrants wakeup.Signal
 }
 
 // New returns a controller that asks the upstream. It must Run before it is used.
@@ -84,9 +91,9 @@ func New(ctx context.Context, client *upstream.Client, options Options) (*Contro
 		reviews:  newReviewer(client, cluster, options.Patience > 0),
 		rbac:     newRBACState(),
 		tokens:   newTokenCache(options.ReauthorizeAfter + options.OutageGrace),
-		leases:   leaseTable{byKey: map[digest]*sharedLease{}},
+		leases:   leaseTable{byKey: map[leaseKey]*sharedLease{}},
+		wide:     wideQuestions{known: lru.New(maxRemembered)},
 
-		nodeLosses: nodeLosses{added: wakeup.New(), recent: map[nodeLoss]time.Time{}},
 		nodeGrants: wakeup.New(),
 	}
 	if options.ClientCAFile != "" {
@@ -106,7 +113,6 @@ func (c *Controller) Run(ctx context.Context, started func()) {
 	var running sync.WaitGroup
 	defer running.Wait()
 
-	running.Go(func() { c.followNodeLosses(ctx) })
 	if c.clientCA != nil {
 		running.Go(func() { c.clientCA.Run(ctx, 1) })
 	}
@@ -131,6 +137,7 @@ func (c *Controller) Run(ctx context.Context, started func()) {
 			c.leases.sweep(now.Add(-c.options.OutageGrace))
 			c.rbac.forgetLosses(now.Add(-lossMemory))
 			c.nodeLosses.forget(now.Add(-lossMemory))
+			c.nodeReads.forget(now.Add(-c.options.ReauthorizeAfter))
 		}
 	}
 }

@@ -35,7 +35,14 @@ type inquiry struct {
 	// beforeReview, if set, is told of each check before it is sent.
 	beforeReview func(check)
 
-	grant grant // so far
+	grant  grant     // so far
+	oldest time.Time // when the oldest of the cluster's answers that it rests on was asked for
+}
+
+func (q *inquiry) restOn(asked time.Time) {
+	if asked.Before(q.oldest) {
+		q.oldest = asked
+	}
 }
 
 // decide takes a request through kube-apiserver's steps: authentication, impersonation
@@ -43,10 +50,12 @@ type inquiry struct {
 func (q *inquiry) decide(ctx context.Context, rule Rule) (grant, error) {
 	c, g := q.controller, &q.grant
 	g.asked = time.Now()
+	q.oldest = g.asked
 	authenticated, asOf, err := c.reauthenticate(ctx, q.caller)
 	if err != nil {
 		return grant{}, err
 	}
+	q.restOn(asOf)
 	if g.user, err = q.impersonate(ctx, authenticated); err != nil {
 		return grant{}, err
 	}
@@ -58,7 +67,7 @@ func (q *inquiry) decide(ctx context.Context, rule Rule) (grant, error) {
 	} else {
 		decision, err = rule.Decide(g.user, q.info, review)
 	}
-	switch g.lapse = asOf.Add(c.options.ReauthorizeAfter); {
+	switch g.lapse = q.oldest.Add(c.options.ReauthorizeAfter); {
 	case err != nil:
 		return grant{}, err
 	case g.standing == removed:
@@ -72,7 +81,7 @@ func (q *inquiry) decide(ctx context.Context, rule Rule) (grant, error) {
 
 // authorize returns the reason for which u may make a request.
 func (q *inquiry) authorize(ctx context.Context, u user.Info, info *request.RequestInfo) (reason string, err error) {
-	attributes, err := filters.GetAuthorizerAttributes(request.WithUser(request.WithRequestInfo(ctx, info), u))
+	attributes, err := authorizerAttributes(ctx, u, info)
 	if err != nil {
 		return "", err
 	}
@@ -83,14 +92,24 @@ func (q *inquiry) authorize(ctx context.Context, u user.Info, info *request.Requ
 	return reason, err
 }
 
-// review sends one SubjectAccessReview.
+func authorizerAttributes(ctx context.Context, u user.Info, info *request.RequestInfo) (authorizer.Attributes, error) {
+	return filters.GetAuthorizerAttributes(request.WithUser(request.WithRequestInfo(ctx, info), u))
+}
+
+// review decides one check, as a rule by a SubjectAccessReview.
 func (q *inquiry) review(ctx context.Context, a authorizer.Attributes) (allowed bool, reason string, err error) {
 	asked := checkOf(a)
 	if q.beforeReview != nil {
 		q.beforeReview(asked)
 	}
+	if seen, allowed := q.allowedByGraph(ctx, asked); allowed {
+		q.restOn(seen)
+		q.grant.standing = max(q.grant.standing, unwatched)
+		return true, "a pod on the node refers to it", nil
+	}
 	allowed, reason, err = q.controller.reviews.access(ctx, q.caller.Flow(), a, q.info)
 	if allowed {
+		q.noteNodeRead(asked, reason)
 		q.grant.standing = max(q.grant.standing, q.controller.standingOf(asked, reason))
 		q.grant.constrained = q.grant.constrained || strings.HasPrefix(a.GetVerb(), "impersonate:")
 	}

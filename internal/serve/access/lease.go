@@ -17,6 +17,7 @@ var forever = time.Now().AddDate(200, 0, 0)
 
 // A Lease is one request's hold on a permission. One goroutine at a time may use it.
 type Lease struct {
+	asked  requestAttributes // of the request; those of shared may be wider
 	shared *sharedLease
 	wake   func()
 	guard  Guard // nil if there is none
@@ -38,9 +39,8 @@ func (c *Controller) Authorize(ctx context.Context, caller *Caller, info *reques
 	if err != nil {
 		return nil, err
 	}
-	l := c.leases.hold(c, caller, info, rule, wake)
-	if err := l.shared.awaitRecentDecision(ctx, u); err != nil {
-		l.Release()
+	l := &Lease{asked: attributesOf(info, rule), wake: wake}
+	if err := c.acquire(ctx, l, caller, u); err != nil {
 		if apierrors.IsForbidden(err) {
 			audit.AddAuditAnnotation(ctx, "authorization.k8s.io/decision", "forbid")
 		}
@@ -80,18 +80,42 @@ func (l *Lease) SetGuard(g Guard) { l.guard = g }
 // sent the changes that were made until then. That is far ahead for a valid lease, and zero
 // for a lapsed one. For a lease that is lost it returns why.
 func (l *Lease) ConfirmedUntil() (time.Time, error) {
+	return l.confirm(func(s *sharedLease) (time.Time, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.confirmedUntil()
+	})
+}
+
+// confirm asks the lease that serves l, which is a narrower one if a wide one has been refused.
+func (l *Lease) confirm(ask func(*sharedLease) (time.Time, error)) (time.Time, error) {
+	until, err := ask(l.shared)
+	for err != nil && l.shared.attributes != l.asked && apierrors.IsForbidden(err) {
+		if err := l.narrow(); err != nil {
+			return time.Time{}, err
+		}
+		until, err = ask(l.shared)
+	}
+	if err == nil && l.guard != nil {
+		err = l.guard.Check()
+	}
+	return until, err
+}
+
+// CannotBeRenewed reports whether the lease's reviews keep failing for a reason of the gateway's
+// own, so that the upstream may well serve the caller itself.
+func (l *Lease) CannotBeRenewed() bool {
 	s := l.shared
 	s.mu.Lock()
-	until, err := s.confirmedUntil()
-	s.mu.Unlock()
-	return l.guarded(until, err)
+	defer s.mu.Unlock()
+	return s.failures > 1 && MayForward(s.failure, true) && !isAway(s.failure) && !isWebhookDown(s.failure)
 }
 
 // Await is ConfirmedUntil, but has a lapsed lease reviewed and waits for the outcome.
 func (l *Lease) Await(ctx context.Context) (time.Time, error) {
 	for {
-		if until, err := l.shared.forRequest(); err != nil || !until.IsZero() {
-			return l.guarded(until, err)
+		if until, err := l.confirm((*sharedLease).forRequest); err != nil || !until.IsZero() {
+			return until, err
 		}
 		if err := l.shared.controller.awaitReview(ctx, l.shared.renew()); err != nil {
 			return time.Time{}, err
@@ -108,13 +132,6 @@ func (c *Controller) awaitReview(ctx context.Context, reviewed <-chan struct{}) 
 	return err
 }
 
-func (l *Lease) guarded(until time.Time, err error) (time.Time, error) {
-	if err == nil && l.guard != nil {
-		err = l.guard.Check()
-	}
-	return until, err
-}
-
 // Renew says that a change is waiting which is later than ConfirmedUntil. It does not block.
 func (l *Lease) Renew() { l.shared.renew() }
 
@@ -123,11 +140,15 @@ func (l *Lease) Release() {
 	if l.guard != nil {
 		l.guard.Close()
 	}
+	l.letGo()
+}
+
+func (l *Lease) letGo() {
 	s := l.shared
 	s.mu.Lock()
 	s.holders.remove(l)
 	s.mu.Unlock()
-	if s.tooLargeToKeep() {
-		s.controller.leases.removeUnlessHeld(s)
+	if tooLargeToKeep(s.caller, s.attributes) {
+		s.controller.leases.removeIf(s, unheld)
 	}
 }

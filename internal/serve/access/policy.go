@@ -1,7 +1,9 @@
 package access
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unique"
@@ -29,6 +31,11 @@ func checkOf(a authorizer.Attributes) check {
 	}
 	return check{a.GetUser(), unique.Make(t), a.GetName()}
 }
+
+// checkOn returns the check of a request itself.
+func checkOn(u user.Info, a requestAttributes) check { return check{u, a.common, a.name} }
+
+func (c check) namespace() string { return c.common.Value().namespace }
 
 func (c check) allowedBy(rules []rbacv1.PolicyRule) bool {
 	t := c.common.Value()
@@ -59,22 +66,27 @@ func newBinding(namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject
 }
 
 func (b *binding) appliesTo(c check) bool {
-	if b.namespace != "" && b.namespace != c.common.Value().namespace {
-		return false
-	}
+	return (b.namespace == "" || b.namespace == c.namespace()) && b.names(c.user)
+}
+
+func (b *binding) names(u user.Info) bool {
 	return slices.ContainsFunc(b.subjects, func(s rbacv1.Subject) bool {
 		switch s.Kind {
 		case rbacv1.GroupKind:
-			return slices.Contains(c.user.GetGroups(), s.Name)
+			return slices.Contains(u.GetGroups(), s.Name)
 		case rbacv1.ServiceAccountKind:
-			if s.Namespace == "" {
-				s.Namespace = b.namespace
-			}
-			return serviceaccount.MatchesUsername(s.Namespace, s.Name, c.user.GetName())
+			return serviceaccount.MatchesUsername(cmp.Or(s.Namespace, b.namespace), s.Name, u.GetName())
 		default:
-			return s.Name == c.user.GetName()
+			return s.Name == u.GetName()
 		}
 	})
+}
+
+func (b *binding) subjectOf(s rbacv1.Subject) subject {
+	if s.Kind == rbacv1.ServiceAccountKind {
+		return subject{name: serviceaccount.MakeUsername(cmp.Or(s.Namespace, b.namespace), s.Name)}
+	}
+	return subject{s.Name, s.Kind == rbacv1.GroupKind}
 }
 
 // bindingIn returns the binding that an authorizer's reason names, if the reason is RBAC's.
@@ -95,6 +107,19 @@ type loss struct {
 	// role has not been seen, had is unknown and stands for every rule.
 	had, has []rbacv1.PolicyRule
 	unknown  bool
+}
+
+// candidates returns the leases that l could affect.
+func (l *loss) candidates(index *leaseIndex) []*sharedLease {
+	found := leaseSet{}
+	for _, b := range l.bindings {
+		for _, s := range b.subjects {
+			for _, lease := range index.find(b.subjectOf(s), b.namespace) {
+				found[lease] = struct{}{}
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(found))
 }
 
 func (l *loss) affects(c check) bool {

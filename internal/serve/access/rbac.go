@@ -81,10 +81,10 @@ func (c *Controller) changeRBAC(change func(*policy) *loss) {
 	if l == nil {
 		return
 	}
-	go c.reviewAll(c.leases.invalidate(l.affects))
+	c.invalidate(l.candidates(&c.index), l.affects)
 	time.AfterFunc(authorizerLag, func() {
 		widened := c.rbac.update(func(p *policy) *loss { return p.widened(*l) })
-		c.reviewAll(c.leases.invalidate(widened.affects))
+		c.invalidate(widened.candidates(&c.index), widened.affects)
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -97,5 +99,30 @@ func (r *rbacState) standingOf(allowed check, named cache.ObjectName) standing {
 		return disputed
 	default:
 		return unwatched
+	}
+}
+
+func (r *rbacState) isOnlyAuthorizer() bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.onlyAuthorizer
+}
+
+// mayAllow returns a function that reports whether the cluster could allow one of a user's checks,
+// by RBAC as it is now. If that is not watched, or is not the only authorizer, it could allow any.
+func (r *rbacState) mayAllow(u user.Info) func(check) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if !r.onlyAuthorizer || !r.watchedSinceLocked(time.Now()) {
+		return func(check) bool { return true }
+	}
+	rules := map[string][]rbacv1.PolicyRule{} // by namespace
+	for _, b := range r.policy.bindings {
+		if b.names(u) {
+			rules[b.namespace] = append(rules[b.namespace], r.policy.roles[b.role]...)
+		}
+	}
+	return func(c check) bool {
+		return c.allowedBy(rules[metav1.NamespaceAll]) || c.allowedBy(rules[c.namespace()])
 	}
 }

@@ -71,7 +71,7 @@ func (c *Controller) standingOf(allowed check, reason string) standing {
 		return c.rbac.standingOf(allowed, named)
 	}
 	// The Node authorizer gives no reason.
-	if allowed.restsOnGraph() && c.nodeLosses.includes(allowed.asLoss()) {
+	if allowed.restsOnGraph() && !c.nodeLosses.get(allowed.reference()).IsZero() {
 		return disputed
 	}
 	return unwatched

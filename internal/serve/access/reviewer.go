@@ -54,13 +54,26 @@ type awayError struct{ *apierrors.StatusError }
 
 func (e awayError) Unwrap() error { return e.StatusError }
 
-func away(cause error) error {
+func away(cause error) error { return awayError{unavailable(cause)} }
+
+func unavailable(cause error) *apierrors.StatusError {
 	status, _ := errors.AsType[*apierrors.StatusError](upstream.Unavailable(cause))
-	return awayError{status}
+	return status
 }
 
 func isAway(err error) bool {
 	_, is := errors.AsType[awayError](err)
+	return is
+}
+
+// A webhookError is the 503 of a review that the cluster could not decide, as when a webhook is
+// down. It could not decide the caller's own request either.
+type webhookError struct{ *apierrors.StatusError }
+
+func (e webhookError) Unwrap() error { return e.StatusError }
+
+func isWebhookDown(err error) bool {
+	_, is := errors.AsType[webhookError](err)
 	return is
 }
 
@@ -134,7 +147,7 @@ func (r *reviewer) token(ctx context.Context, flow, token string) (user.Info, er
 	switch {
 	case review.Status.Authenticated && u.Username != "":
 	case webhookFailure.MatchString(review.Status.Error):
-		return nil, upstream.Unavailable(errors.New("its authentication webhook is not answering"))
+		return nil, webhookError{unavailable(errors.New("its authentication webhook is not answering"))}
 	default:
 		return nil, errUnauthorized
 	}
@@ -166,7 +179,7 @@ func (r *reviewer) access(ctx context.Context, flow string, a authorizer.Attribu
 	}
 	// A webhook that is down denies too, if its failurePolicy is Deny.
 	if status := review.Status; !status.Allowed && status.EvaluationError != "" {
-		return false, "", upstream.Unavailable(fmt.Errorf("its authorizer failed: %s", status.EvaluationError))
+		return false, "", webhookError{unavailable(fmt.Errorf("its authorizer failed: %s", status.EvaluationError))}
 	}
 	return review.Status.Allowed, review.Status.Reason, nil
 }

@@ -16,7 +16,7 @@ import (
 func (x *fixture) ask(requests *sync.WaitGroup, token string, n int) {
 	x.SetToken(token, fake.User(token, "dev"))
 	for i := range n {
-		requests.Go(func() { x.expect(get(token, fmt.Sprintf("/api/v1/namespaces/a/secrets/%d", i)), http.StatusOK) })
+		requests.Go(func() { x.expect(get(token, fmt.Sprintf("/api/v1/namespaces/a/secrets/%d/status", i)), http.StatusOK) })
 	}
 	fake.Pass(0)
 }

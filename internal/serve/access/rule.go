@@ -8,10 +8,9 @@ import (
 // A Rule authorizes a request in place of the one review that kube-apiserver would make
 // for it. A view has one, since it admits callers that the cluster would not.
 //
-// A Rule must be comparable. It is applied again whenever its lease is reviewed.
+// A Rule must be comparable, and requests share a lease only if theirs are equal. It is applied
+// again whenever its lease is reviewed.
 type Rule interface {
-	// Key tells this rule from every other. Requests share a lease only if theirs have the same.
-	Key() string
 	// Decide allows a request of the user u, or fails with an error that review gave.
 	Decide(u user.Info, info *request.RequestInfo, review Review) (Decision, error)
 }

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -24,10 +25,9 @@ const reviewRetryInterval = 500 * time.Millisecond
 //
 // A valid lease is reviewed too, when its decision is too old for a new request.
 //
-// Lock order: leaseTable.mu, then sharedLease.mu.
+// Lock order: leaseTable.mu, then sharedLease.mu, then leaseIndex.mu or rbacState.mu.
 type sharedLease struct {
 	controller *Controller
-	key        digest
 	caller     *Caller
 	attributes requestAttributes
 
@@ -36,10 +36,14 @@ type sharedLease struct {
 	checks        []check       // that the grant rests on, and those that a running review has made
 	failure       error         // why the last review settled nothing, or nil
 	failedAt      time.Time     // when it ended
+	failures      int           // how many reviews in a row have settled nothing
 	lost          error         // why it is lost
+	removed       bool          // whether it has left the table and the index
 	invalidations int           // counted, so that a review can tell that RBAC changed while it ran
 	reviewed      chan struct{} // closed when the running review ends; nil if there is none
 	holders       holders
+	// remainingGrants is set for a wide lease that is lost, once a holder has asked. It is as from rbacState.mayAllow.
+	remainingGrants func(check) bool
 }
 
 // holders is a set in a slice, since most leases have one and a map would double their size.
@@ -185,7 +189,7 @@ func (s *sharedLease) review() {
 	q := &inquiry{controller: c, caller: s.caller, info: s.attributes.info(), beforeReview: func(asked check) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.checks = append(s.checks, asked)
+		s.setChecks(append(s.checks, asked))
 	}}
 	g, err := q.decide(c.ctx, s.attributes.rule())
 	if err != nil && !IsUndecided(err) && !denialCounts() {
@@ -196,24 +200,26 @@ func (s *sharedLease) review() {
 	if IsUndecided(err) && errors.Is(s.failure, errGrantRemoved) {
 		err = errGrantRemoved // or an outage would give the removed grant its grace
 	}
-	s.failure = nil
+	failures := s.failures
+	s.failure, s.failures = nil, 0
 	if err == nil && s.invalidations == invalidations {
-		s.grant, s.checks = g, slices.Clone(s.checks[earlierChecks:])
+		s.grant = g
+		s.setChecks(slices.Clone(s.checks[earlierChecks:]))
 		if slices.ContainsFunc(s.checks, check.restsOnGraph) {
 			c.nodeGrants.Raise()
 		}
 	} else {
-		s.checks = s.checks[:earlierChecks]
+		s.setChecks(s.checks[:earlierChecks])
 	}
 	switch {
 	case err == nil: // if RBAC changed meanwhile it is still lapsed, and will be asked about again
 	case !IsUndecided(err):
-		s.lost = err
+		s.lost, s.user = err, cmp.Or(q.grant.user, s.user)
 		if renewal {
 			c.revoked.Add(1)
 		}
 	case renewal && time.Since(s.lapse) < c.options.OutageGrace:
-		s.failure, s.failedAt = err, time.Now()
+		s.failure, s.failedAt, s.failures = err, time.Now(), failures+1
 	default:
 		s.lost = err
 	}
@@ -222,7 +228,7 @@ func (s *sharedLease) review() {
 	s.mu.Unlock()
 
 	if lost {
-		c.leases.remove(s)
+		c.leases.removeIf(s, isLost)
 	}
 	close(reviewed)
 	for _, wake := range wakes {

@@ -111,6 +111,12 @@ func (f *Feed) fillStalledFor() time.Duration {
 	return stalled / 3
 }
 
+// IsFollowing reports whether a watch is keeping the mirror current at this moment.
+func (f *Feed) IsFollowing() bool {
+	// After a fault no change is applied until a self-check has succeeded, even if the watch is open again.
+	return f.isFilled() && f.ctx.Err() == nil && !f.interrupted.Load() && !f.check.required.Load()
+}
+
 func (f *Feed) isFilled() bool {
 	select {
 	case <-f.filled:

@@ -34,43 +34,52 @@ func (f *Feed) Prove(ctx context.Context, want Freshness) (Proof, error) {
 	if f.isFresh(want) {
 		return Proof{}, nil
 	}
-	s := f.scopeOf(want.Selector)
-	c := f.recent.find(func(c *comparison) bool { return c.isOf(want) && c.scope.covers(s) })
+	c, err := f.comparisonFor(ctx, want)
 	if c == nil {
-		if want.Match == Exact || want.ForBookmark {
-			return Proof{}, f.waitUntilComplete(ctx, want)
-		}
-		if want.OneOfMany { // the others are to find its comparison among the recent ones
-			s = scope{}
-		}
-		var err error
-		if c, err = f.ask(ctx, s, want, false); err != nil || f.isFresh(want) {
-			return Proof{}, err
-		}
+		return Proof{}, err
 	}
-	if !c.scope.covers(s) {
-		target := want.RV
-		if want.Match == Current {
-			target = c.rv
-		}
-		err := f.waitForMirror(ctx, target, want)
-		if !errors.Is(err, ErrUnproven) {
-			return Proof{}, err
-		}
-		if want.Bypass != nil && want.Bypass(0, func() {}) {
-			return Proof{}, nil
-		}
-		if c, err = f.ask(ctx, s, want, true); err != nil || f.isFresh(want) {
-			return Proof{}, err
-		}
-	}
-
 	if _, err := upstream.Await(ctx, c.matched, f.stuckFor); err != nil {
 		return Proof{}, err
-	} else if c.err != nil || f.isFresh(want) {
+	}
+	if c.err != nil || f.Mirror.RV() >= c.rv {
 		return Proof{}, c.err
 	}
 	return Proof{At: c.at, RV: c.rv, scope: c.scope}, nil
+}
+
+// comparisonFor returns a comparison that covers a read. It returns nil if the read has been
+// proven in another way, or is being answered elsewhere.
+func (f *Feed) comparisonFor(ctx context.Context, want Freshness) (*comparison, error) {
+	s := f.scopeOf(want.Selector)
+	if c := f.recent.find(func(c *comparison) bool { return c.isOf(want) && c.scope.covers(s) }); c != nil {
+		return c, nil
+	}
+	if want.Match == Exact || want.ForBookmark {
+		return nil, f.waitUntilComplete(ctx, want)
+	}
+	if want.OneOfMany { // the others are to find its comparison among the recent ones
+		s = scope{}
+	}
+	c, err := f.ask(ctx, s, want, false)
+	if err != nil {
+		return nil, err
+	}
+	target := cmp.Or(want.RV, c.rv)
+	switch {
+	case f.Mirror.RV() >= target:
+		return nil, nil
+	case c.scope.covers(s):
+		return c, nil
+	}
+
+	// The budget has left only a barrier.
+	if err := f.waitForMirror(ctx, target, want); !errors.Is(err, ErrUnproven) {
+		return nil, err
+	}
+	if want.Bypass != nil && want.Bypass(target, func() {}) {
+		return nil, nil
+	}
+	return f.ask(ctx, s, want, true)
 }
 
 // isFresh reports whether the mirror is known to be complete up to the state that a read asks for.

@@ -29,8 +29,7 @@ func (p *Pool) Presence(resource schema.GroupVersionResource, namespace, name st
 	if f == nil || f.ctx.Err() != nil {
 		f = p.use(feedKey{resource: r, encoding: wire.Protobuf, uidsOnly: true})
 	}
-	// After a fault no change is applied until a comparison has succeeded, even if the watch is open again.
-	if f == nil || !f.isFilled() || f.ctx.Err() != nil || f.interrupted.Load() || f.check.required.Load() {
+	if f == nil || !f.IsFollowing() {
 		return Unknown
 	}
 	switch o, err := f.Mirror.Get(wire.Key(namespace, name)); {

@@ -57,6 +57,7 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	}
 	g.host.CountStored(g.reads.Pool.Memory)
 	g.projector = view.NewProjector(g.reads.Pool, g.reads.Catalog, g.reads.Access)
+	g.reads.Access.UseGraph(g.projector)
 	views := &view.NodeViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Objects: g.projector}
 	api := g.api(views)
 	err = g.host.Bind(ctx, routes.Chain(api, routes.Views(view.NodePrefix, views.Named)))

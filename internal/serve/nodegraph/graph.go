@@ -113,6 +113,12 @@ func (g *Graph) SetVolume(volume *corev1.PersistentVolume) []Change {
 // DeleteVolume removes the volume with this name, if there is one.
 func (g *Graph) DeleteVolume(name string) []Change { return g.replaceBinding(name, Ref{}, nil) }
 
+// Sees reports whether a node sees an object.
+func (g *Graph) Sees(node string, ref Ref) bool {
+	n := g.nodes[node]
+	return n != nil && n.sees[ref.Kind][g.objects[ref.Kind][ref.Key]].paths > 0
+}
+
 // Keys yields the keys of the objects of one kind that a node sees, in no order.
 func (g *Graph) Keys(node string, kind Kind) iter.Seq[string] {
 	return func(yield func(string) bool) {

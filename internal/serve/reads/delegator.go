@@ -98,7 +98,7 @@ func (d *Delegator) Check(r *Request) error {
 		return err
 	}
 	if part == nil {
-		return d.Access.Check(r.Context(), r.Caller, r.Info)
+		return d.Access.Check(d.impatient(r).Context(), r.Caller, r.Info)
 	}
 	lease, err := part.Authorize(r.Context(), nil)
 	if err == nil {

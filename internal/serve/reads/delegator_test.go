@@ -209,3 +209,41 @@ func TestListThatIsRefusedForMemoryIsNotForwarded(t *testing.T) {
 		})
 	})
 }
+
+func TestWatchWhoseLeaseCannotBeRenewedIsSentToTheUpstreamOnlyIfThatCouldServeIt(t *testing.T) {
+	webhookDown := func(authorizationv1.SubjectAccessReviewSpec) authorizationv1.SubjectAccessReviewStatus {
+		return authorizationv1.SubjectAccessReviewStatus{EvaluationError: "the webhook timed out"}
+	}
+	throttle := func(x *fixture) { x.Refuse(fake.IsAccessReview, fake.ErrOverloaded) }
+	for name, test := range map[string]struct {
+		trouble      func(*fixture)
+		inView, ends bool
+	}{
+		"the gateway is throttled": {trouble: throttle, ends: true},
+		"the same in a view":       {trouble: throttle, inView: true},
+		"a webhook is down":        {trouble: func(x *fixture) { x.SetAuthorizer(webhookDown) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withGateway(t, func(_ *testing.T, x *fixture) {
+				const pods = "/api/v1/pods?watch=true&resourceVersion=4"
+				var options []option
+				if test.inView {
+					options = append(options, x.inViewOf("n1"))
+				}
+				w := x.watch(pods, options...)
+				time.Sleep(reauthorizeAfter + time.Second)
+				test.trouble(x)
+				x.Put(fake.Pod("p", "n1"))
+				x.expectEvents(w)
+				time.Sleep(time.Second)
+
+				if !test.ends {
+					x.expectEvents(w)
+					return
+				}
+				x.expectEvents(w, "closed")
+				x.expectEvents(x.expect(pods, relaying).Watch, "ADDED p")
+			})
+		})
+	}
+}

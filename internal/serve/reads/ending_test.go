@@ -24,7 +24,7 @@ var watchKinds = map[string]func(x *fixture, query string) *Watch{
 		return x.watch(events + query)
 	},
 	"relayed in place of a probe": func(x *fixture, query string) *Watch {
-		x.expect(secrets, "list a b c")
+		x.expect(secrets+"?resourceVersion=0", "list a b c")
 		x.WriteElsewhere()
 		return x.watch(secrets + query)
 	},

@@ -28,7 +28,7 @@ func (d *Delegator) Forward(r *Request) *Answer {
 // forwardWatch has the upstream serve a watch, and passes its events on for as long as the caller
 // has a lease. If the cluster cannot be asked for one, the watch lasts only as long as one would.
 func (d *Delegator) forwardWatch(r *Request) (answer *Answer) {
-	w := &Watch{wake: r.Wake, expiry: r.Caller.Expires, streamingList: isStreamingList(r.URL.Query())}
+	w := &Watch{forwardable: true, wake: r.Wake, expiry: r.Caller.Expires, streamingList: isStreamingList(r.URL.Query())}
 	lease, refusal := d.Access.Authorize(d.impatient(r).Context(), r.Caller, r.Info, nil, r.Wake)
 	switch {
 	case refusal == nil:

@@ -30,6 +30,7 @@ const (
 
 func (rd *read) watch() (*Answer, error) {
 	w := &Watch{Framing: rd.format.Encoding, wake: rd.Wake, expiry: rd.Caller.Expires, streamingList: isStreamingList(rd.URL.Query())}
+	w.forwardable = rd.fallback != noFallback{}
 	var err error
 	if rd.initialState {
 		w.events, w.InitialSize, err = rd.fromState()

@@ -2,6 +2,7 @@ package reads
 
 import (
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 
 // statePageSize is how much of its initial state a watch takes from the snapshot at
 // a time, so that a crowd of them does not each hold a copy of the whole.
-const statePageSize = 256
+const statePageSize = wire.MaxRunLength
 
 var errStateDropped = apierrors.NewResourceExpired("the initial state was read so slowly that kubefan had no memory left for its old objects; start again")
 
@@ -86,6 +87,26 @@ func (s *initialState) read(dst []wire.Event, format wire.Format, until time.Tim
 	return dst, false, nil
 }
 
+// readRun takes the next run of objects, which is empty if none may be sent.
+func (s *initialState) readRun(format wire.Format, until time.Time) wire.Run {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.page) == 0 || s.at.After(until) {
+		return wire.Run{}
+	}
+	run, rest := format.InitialEvents(s.page).Cut()
+	// Where a run ends must not depend on where a page does, so the page is filled up again.
+	if last := s.page[len(s.page)-1].Key; s.snapshot != nil {
+		more := s.snapshot.List(last+"\x00", int64(len(run.Objects)))
+		if rest.Objects = append(rest.Objects, more...); len(more) < len(run.Objects) {
+			s.snapshot = nil
+		}
+	}
+	s.page, s.begun = rest.Objects, true
+	run.Objects = slices.Clone(run.Objects) // or a slow client would keep the page alive
+	return run
+}
+
 func (s *initialState) close() {
 	if s.unpin != nil {
 		s.unpin()
@@ -97,4 +118,18 @@ func (s *initialState) close() {
 func (w *Watch) HasLargeState() bool {
 	m, ok := w.events.(*mirrored)
 	return ok && m.initial != nil && m.initial.estimate() > BatchSize
+}
+
+// NextRun is Next for an owner that takes an initial state in runs, before it first calls Next.
+// It returns an empty run once Next has to take over, which need not be at the end of the state.
+func (w *Watch) NextRun() wire.Run {
+	m, ok := w.events.(*mirrored)
+	if !ok || m.initial == nil {
+		return wire.Run{}
+	}
+	until, err := w.lease.ConfirmedUntil()
+	if err != nil || w.leaving.Load() || reached(earliest(w.expiry, w.deadline), time.Now()) {
+		return wire.Run{}
+	}
+	return m.initial.readRun(m.format, until)
 }

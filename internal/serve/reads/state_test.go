@@ -2,6 +2,7 @@ package reads
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -16,6 +17,7 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/wire"
+	"github.com/kubefan/kubefan/internal/testkit/fake"
 )
 
 // largeObjects returns a watch in the initial state of 20 objects of 1 MiB, and a function that changes them all.
@@ -85,3 +87,30 @@ func TestStateThatPinsTooMuchIsFreedBeforeItsClientReadsAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestStateInRunsIsCutAsItsListIsAndStopsWithTheLease(t *testing.T) {
+	withGateway(t, func(t *testing.T, x *fixture) {
+		for i := range 2 * statePageSize {
+			x.Put(fake.Secret(fmt.Sprint("s", i)))
+		}
+		list := x.serve(secrets+"?resourceVersion=0", withMemory).List
+		w := x.watch(secrets+"?watch=true"+streaming, withMemory)
+
+		for rest := (wire.Run{Objects: list.Items}); len(rest.Objects) > 0; {
+			var want wire.Run
+			got := w.NextRun()
+			if want, rest = rest.Cut(); !slices.Equal(got.Objects, want.Objects) {
+				t.Fatalf("the run from %s has %d objects, and the list's has %d", want.Objects[0].Key, len(got.Objects), len(want.Objects))
+			}
+		}
+		x.expectEvents(w, "state ends")
+
+		w = x.watch(secrets+"?watch=true"+streaming, withMemory)
+		time.Sleep(reauthorizeAfter)
+		if run := w.NextRun(); len(run.Objects) > 0 {
+			t.Errorf("%d objects were given on a lapsed lease", len(run.Objects))
+		}
+	})
+}
+
+func withMemory(r *Request) { r.Memory = budget.New(0, "").NewClaim(func() {}) }

@@ -38,6 +38,7 @@ type eventStream interface {
 type watchLease interface {
 	ConfirmedUntil() (time.Time, error)
 	Renew()
+	CannotBeRenewed() bool
 	Release()
 }
 
@@ -46,6 +47,7 @@ type noLease struct{}
 
 func (noLease) ConfirmedUntil() (time.Time, error) { return time.Now().Add(time.Hour), nil }
 func (noLease) Renew()                             {}
+func (noLease) CannotBeRenewed() bool              { return false }
 func (noLease) Release()                           {}
 
 // A Watch is an open watch. It has no goroutine and never blocks: its owner calls
@@ -66,9 +68,11 @@ type Watch struct {
 	// streamingList is set if the client waits for the bookmark that ends the initial state.
 	streamingList bool
 	bookmarks     bool
-	broken        bool
-	bookmarkNow   atomic.Bool
-	leaving       atomic.Bool
+	forwardable   bool // whether the upstream could serve the same request
+	// broken and unleased say why a watch has ended.
+	broken, unleased bool
+	bookmarkNow      atomic.Bool
+	leaving          atomic.Bool
 }
 
 // Next appends the events that are ready to dst, which must have room for one. It
@@ -95,7 +99,12 @@ func (w *Watch) Next(dst []wire.Event) (events []wire.Event, open bool) {
 		return w.end(w.appendBookmark(events, true), io.EOF), false
 	case reached(w.deadline, now):
 		return w.end(events, io.EOF), false
-	case more && !IsFullBatch(events, cap(dst)): // so it was the lease that stopped it
+	case !more || IsFullBatch(events, cap(dst)):
+	case w.forwardable && w.lease.CannotBeRenewed():
+		// The lease holds an event back. The client resumes, and that request is forwarded.
+		w.unleased = true
+		return w.end(events, io.EOF), false
+	default:
 		w.lease.Renew()
 	}
 
@@ -170,6 +179,8 @@ func (w *Watch) Ending() string {
 		return "the credential has expired"
 	case w.leaving.Load():
 		return "this replica is shutting down"
+	case w.unleased:
+		return "kubefan's reviews of the caller's access are failing"
 	case reached(w.deadline, now):
 		return "the watch has reached its timeout"
 	default:

@@ -20,7 +20,7 @@ const NoCache = "no-cache, private"
 // Answer writes any answer but a watch.
 func (w *Response) Answer(r *reads.Request, answer *reads.Answer) {
 	defer answer.List.Release()
-	body, err := w.bodyFor(r, answer)
+	send, err := w.prepareContent(r, answer)
 	if err != nil {
 		answer = &reads.Answer{Failure: err}
 	}
@@ -32,20 +32,28 @@ func (w *Response) Answer(r *reads.Request, answer *reads.Answer) {
 		AbortOn(r.Request, copyResponse(forwardingWriter{w}, answer.Response))
 	default:
 		SetContentType(w, answer.Format.Encoding.MediaType())
-		AbortOn(r.Request, body.Send(func(out *bufio.Writer) error { return WriteContent(out, r, answer) }))
+		AbortOn(r.Request, send())
 	}
 }
 
-// bodyFor returns the body for an object or list, and nil for any other answer.
-func (w *Response) bodyFor(r *reads.Request, answer *reads.Answer) (*Body, error) {
+// prepareContent takes the memory for writing an object or list, or fails with 429. It returns
+// what writes that, and nil for any other answer.
+func (w *Response) prepareContent(r *reads.Request, answer *reads.Answer) (send func() error, _ error) {
+	var size int
 	switch {
+	case isWorthCompressing(r, answer):
+		return func() error { return w.writeCompressedList(answer) }, r.Memory.Take(runWriterMemory)
 	case answer.List != nil:
-		return w.NewBody(r, answer.List.Size)
+		size = answer.List.Size
 	case answer.Object != nil:
-		return w.NewBody(r, len(answer.Object.Raw))
+		size = len(answer.Object.Raw)
 	default:
 		return nil, nil
 	}
+	body, err := w.NewBody(r, size)
+	return func() error {
+		return body.Send(func(out *bufio.Writer) error { return WriteContent(out, r, answer) })
+	}, err
 }
 
 // Fail answers with the status of an error.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/reads"
+	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
@@ -23,13 +24,11 @@ const (
 	// RelayMemory is what a watch takes beyond that if it is forwarded.
 	RelayMemory = 16 << 10
 	// ReadAheadMemory is what piles up of a forwarded answer if the client is slower than the
-	// upstream. It is the flow-control window that package upstream gives each stream.
-	ReadAheadMemory = 512 << 10
+	// upstream.
+	ReadAheadMemory = upstream.StreamWindow
 	// copyMemory is the buffer and the upstream's stream through which an answer is forwarded.
 	copyMemory = 48 << 10
 
-	// maxRepeatableSize is the largest body that package upstream keeps in memory.
-	maxRepeatableSize = 3 << 20
 	// largeObjectSize is the size from which an object is written without a copy.
 	largeObjectSize = 32 << 10
 )
@@ -88,7 +87,7 @@ func (w *Response) prepareToForward(r *reads.Request) (http.ResponseWriter, erro
 	}
 	// Other answers are mostly too small to pile up. A body is read ahead, so that it can be sent again.
 	size := int64(copyMemory)
-	if r.ContentLength > 0 && r.ContentLength <= maxRepeatableSize {
+	if r.ContentLength > 0 && r.ContentLength <= upstream.MaxRepeatableSize {
 		size += 2 * r.ContentLength
 	}
 	return forwardingWriter{w}, r.Memory.Take(size)

@@ -21,7 +21,7 @@ type batch struct {
 
 const maxBatchEvents = 256
 
-// Large batches compress better. They are for an initial state, if there is memory to spare.
+// Large batches take fewer writes. They are for an initial state, if there is memory to spare.
 var batches, largeBatches = newBatchPool(reads.BatchSize), newBatchPool(largeWriteSize)
 
 func newBatchPool(size int) *sync.Pool {
@@ -76,7 +76,8 @@ func newPump(w *Response, r *reads.Request, answer *reads.Answer, woken wakeup.S
 		if err := p.memory.Take(stateMemory); err != nil {
 			return nil, err
 		}
-		if p.prepaid = stateMemory; p.memory.TakeSpare(largeStateMemory) {
+		// A compressed state is sent in runs, and leaves the spare memory to those.
+		if p.prepaid = stateMemory; !compressesState(r, p.watch) && p.memory.TakeSpare(largeStateMemory) {
 			p.spare = largeStateMemory
 		}
 	}

@@ -50,6 +50,7 @@ type Server struct {
 	unready atomic.Bool
 	counts  counts
 	meter   *Meter
+	runs    *runCache
 }
 
 // NewServer returns a server that has had no request.
@@ -57,7 +58,7 @@ func NewServer(options Options) *Server {
 	if options.Memory == nil {
 		options.Memory = budget.New(math.MaxInt64, "")
 	}
-	s := &Server{options: options, meter: newMeter(), open: watchSet{members: map[Leaver]struct{}{}}}
+	s := &Server{options: options, meter: newMeter(), runs: newRunCache(options.Memory), open: watchSet{members: map[Leaver]struct{}{}}}
 	quota := func(what string, perFlow, overall bound) *Quota {
 		return &Quota{what: what, refusals: &s.counts.limited, perFlow: perFlow, overall: overall, flows: map[string]int{}}
 	}

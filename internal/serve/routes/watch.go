@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"bytes"
 	"net/http"
 	"slices"
 
@@ -33,21 +34,52 @@ func (s *Server) serveWatch(w *Response, r *reads.Request, answer *reads.Answer,
 		return
 	}
 	SetContentType(w, watch.Framing.StreamType())
-	out := &httpStream{w: w, framing: watch.Framing, gzip: watch.InitialSize > gzipThreshold && acceptsGzip(r.Request)}
-	if out.gzip {
+	out := &httpStream{w: w, framing: watch.Framing}
+	if compressesState(r, watch) {
+		out.gzip = new(gzipMember)
 		announceGzip(w)
+		defer out.endGzip()
 	}
 	w.WriteHeader(http.StatusOK)
-	if w.FlushError() == nil {
+	if out.sendRuns(watch) == nil && w.FlushError() == nil {
 		p.run(r.Context(), out.send)
 	}
+}
+
+func compressesState(r *reads.Request, watch *reads.Watch) bool {
+	return watch.InitialSize > gzipThreshold && acceptsGzip(r.Request)
 }
 
 // An httpStream sends events in the body of a response.
 type httpStream struct {
 	w       *Response
 	framing wire.Framing
-	gzip    bool
+	// gzip is nil unless the stream is compressed. All of it is one member.
+	gzip *gzipMember
+	// live is set once the initial state has been sent. Later events are not compressed, since
+	// that would be done again for each client.
+	live bool
+}
+
+// sendRuns sends as much of a compressed initial state as the watch gives in runs.
+func (h *httpStream) sendRuns(watch *reads.Watch) error {
+	if h.gzip == nil {
+		return nil
+	}
+	z := &runWriter{w: h.w, member: h.gzip}
+	for run := watch.NextRun(); len(run.Objects) > 0; run = watch.NextRun() {
+		h.w.CountEvents(len(run.Objects))
+		if err := z.write(run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *httpStream) endGzip() {
+	var end bytes.Buffer
+	h.gzip.end(&end)
+	_, _ = end.WriteTo(h.w) // the client may have left
 }
 
 func (h *httpStream) send(b *batch) error {
@@ -69,17 +101,18 @@ func (h *httpStream) send(b *batch) error {
 	if err := h.write(b, b.encoded); err != nil {
 		return err
 	}
+	h.live = h.live || h.gzip != nil && slices.ContainsFunc(b.events, wire.Event.EndsInitialEvents)
 	return h.w.FlushError()
 }
 
 func (h *httpStream) write(b *batch, p []byte) error {
 	for piece := range slices.Chunk(p, 2*b.size) {
-		if h.gzip {
-			// Each piece is a whole member, so that the stream is valid gzip wherever it ends.
-			var member gzipMember
-			b.zipped.Reset()
-			member.add(&b.zipped, piece)
-			member.end(&b.zipped)
+		if h.gzip != nil {
+			if b.zipped.Reset(); h.live {
+				h.gzip.store(&b.zipped, piece)
+			} else {
+				h.gzip.add(&b.zipped, piece)
+			}
 			piece = b.zipped.Bytes()
 		}
 		if _, err := h.w.Write(piece); err != nil {

@@ -26,6 +26,14 @@ import (
 // counts as away.
 const RequestTimeout = 5 * time.Second
 
+// StreamWindow bounds what is buffered of a forwarded answer for a caller who reads slowly, in
+// bytes. With the default of 4 MiB, 256 such streams would use up their connection's window.
+const StreamWindow = 512 << 10
+
+// MaxRepeatableSize is the largest body of a forwarded request that is kept in memory, so that
+// it can be sent again. It is the largest that kube-apiserver accepts.
+const MaxRepeatableSize = 3 << 20
+
 // A Client reaches the upstream. It is safe for concurrent use.
 type Client struct {
 	base   *url.URL
@@ -106,9 +114,7 @@ func newClient(config *rest.Config, own, forwarded int) (*Client, error) {
 
 func newRoute(config *rest.Config, count int) (r route, err error) {
 	config = rest.CopyConfig(config)
-	// This bounds what is buffered for a caller who reads slowly. With the default of 4 MiB,
-	// 256 such streams would use up their connection's window.
-	limitReadAhead := withHTTP2(func(c *http.HTTP2Config) { c.MaxReceiveBufferPerStream = 512 << 10 })
+	limitReadAhead := withHTTP2(func(c *http.HTTP2Config) { c.MaxReceiveBufferPerStream = StreamWindow })
 	config.WrapTransport = transport.Wrappers(limitReadAhead, config.WrapTransport)
 	if r.http2, err = newLanes(config, count); err != nil {
 		return r, err

@@ -116,8 +116,7 @@ func impersonate(u user.Info, next http.RoundTripper, req *http.Request) (*http.
 // makeRepeatable reads a small body ahead, so that the transport can send it again
 // if the upstream was shutting the connection down and never saw the request.
 func makeRepeatable(req *http.Request) error {
-	const largestWrite = 3 << 20 // that kube-apiserver accepts
-	if req.ContentLength <= 0 || req.ContentLength > largestWrite {
+	if req.ContentLength <= 0 || req.ContentLength > MaxRepeatableSize {
 		return nil
 	}
 	body, err := io.ReadAll(req.Body)

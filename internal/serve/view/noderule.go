@@ -1,8 +1,6 @@
 package view
 
 import (
-	"strconv"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
@@ -25,10 +23,6 @@ type nodeRule struct {
 
 // unusedGroup is an API group that only a wildcard covers.
 const unusedGroup = "unused." + nodev1alpha1.GroupName
-
-func (r nodeRule) Key() string {
-	return NodePrefix + r.node + "/" + strconv.FormatBool(r.ignoresWildcard)
-}
 
 func (r nodeRule) Decide(u user.Info, info *request.RequestInfo, review access.Review) (access.Decision, error) {
 	if access.NodeName(u) == r.node {

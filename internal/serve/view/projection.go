@@ -87,13 +87,13 @@ func (p *projection) useGraph(pods, volumes *feed.Feed) error {
 }
 
 func (p *projection) refers(node string, resource schema.GroupResource, namespace, name string) bool {
-	wanted := wire.Key(namespace, name)
-	for key := range p.graph.Keys(node, Referenced[resource]) {
-		if key == wanted {
-			return true
-		}
-	}
-	return false
+	kind, referenced := Referenced[resource]
+	return referenced && p.graph.Sees(node, nodegraph.Ref{Kind: kind, Key: wire.Key(namespace, name)})
+}
+
+// isFollowing reports whether there is a graph, and watches are keeping it current.
+func (p *projection) isFollowing() bool {
+	return p.pods != nil && p.pods.feed.IsFollowing() && (p.volumes == nil || p.volumes.feed.IsFollowing())
 }
 
 // open returns the state of some Members, making them and what they depend on if need be.

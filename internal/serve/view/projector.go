@@ -152,6 +152,14 @@ func (v *Projector) KeepGraph(ctx context.Context) {
 	_ = v.do(ctx, func(p *projection) { _ = p.useGraph(pods, volumes) })
 }
 
+// Refers is as in access.Graph. It does not wait for a graph that is being built.
+func (v *Projector) Refers(ctx context.Context, node string, resource schema.GroupResource, namespace, name string) (refers bool) {
+	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	_ = v.do(ctx, func(p *projection) { refers = p.isFollowing() && p.refers(node, resource, namespace, name) })
+	return refers
+}
+
 func (v *Projector) core(resource string) *catalog.Resource {
 	return v.catalog.Lookup(corev1.SchemeGroupVersion.WithResource(resource))
 }

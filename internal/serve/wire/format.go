@@ -98,8 +98,22 @@ type List struct {
 
 // WriteList writes the answer to a list, in many small writes.
 func (f Format) WriteList(w io.Writer, list List) error {
+	head, items, tail, err := f.SplitList(list)
+	if err != nil {
+		return err
+	}
+	out := stickyWriter{w: w}
+	out.write(head)
+	f.Encoding.writeItems(&out, items)
+	out.write(tail)
+	return out.err
+}
+
+// SplitList returns the three parts of the answer to a list.
+func (f Format) SplitList(list List) (head []byte, items Run, tail []byte, err error) {
 	if f.Metadata != "" {
 		list.Type, list.Custom = f.metadataType(MetadataListKind), false
 	}
-	return f.Encoding.writeList(w, &list, f)
+	head, tail, err = f.Encoding.listAroundItems(&list, f)
+	return head, Run{Objects: list.Items, spelling: spelling{format: f, listType: list.Type, custom: list.Custom, first: true}}, tail, err
 }

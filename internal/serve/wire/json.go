@@ -129,39 +129,34 @@ func appendJSONType(dst []byte, t metav1.TypeMeta) []byte {
 	return append(dst, `",`...)
 }
 
-func (jsonEncoding) writeList(w io.Writer, list *List, f Format) error {
-	head, tail, err := jsonListAroundItems(list, f)
-	if err != nil {
-		return err
-	}
+func (jsonEncoding) writeItems(out *stickyWriter, run Run) {
+	f := run.format
 	separator := ","
 	if f.Pretty {
 		separator = ",\n" + itemIndent
 	}
 	// An item of a built-in list leaves out its type.
 	var itemType []byte
-	if !list.Custom && f.Metadata == "" {
-		itemType = appendJSONType(nil, metav1.TypeMeta{Kind: strings.TrimSuffix(list.Type.Kind, "List"), APIVersion: list.Type.APIVersion})
+	if !run.custom && f.Metadata == "" {
+		itemType = appendJSONType(nil, metav1.TypeMeta{Kind: strings.TrimSuffix(run.listType.Kind, "List"), APIVersion: run.listType.APIVersion})
 	}
 
-	out := stickyWriter{w: w}
-	out.write(head)
 	var opening []byte
 	var indented bytes.Buffer
-	for i := 0; i < len(list.Items) && out.err == nil; i++ {
+	for i := 0; i < len(run.Objects) && out.err == nil; i++ {
 		opening = opening[:0]
-		if i > 0 {
+		if i > 0 || !run.first {
 			opening = append(opening, separator...)
 		}
-		item := f.convert(list.Items[i].Raw)
+		item := f.convert(run.Objects[i].Raw)
 		rest, typed := bytes.CutPrefix(item, itemType)
 		if itemType == nil || !typed {
 			rest = item[1:]
 		}
 		if f.Pretty {
 			indented.Reset()
-			if err := json.Indent(&indented, append([]byte{'{'}, rest...), itemIndent, indent); err != nil {
-				return err
+			if out.err = json.Indent(&indented, append([]byte{'{'}, rest...), itemIndent, indent); out.err != nil {
+				return
 			}
 			rest = indented.Bytes()[1:]
 		}
@@ -169,8 +164,6 @@ func (jsonEncoding) writeList(w io.Writer, list *List, f Format) error {
 		out.write(opening)
 		out.write(rest)
 	}
-	out.write(tail)
-	return out.err
 }
 
 const (
@@ -178,9 +171,9 @@ const (
 	itemIndent = indent + indent
 )
 
-// jsonListAroundItems returns what precedes and follows the items of a list. It
+// listAroundItems returns what precedes and follows the items of a list. It
 // encodes the list with one placeholder for them, and cuts it there.
-func jsonListAroundItems(list *List, f Format) (head, tail []byte, err error) {
+func (jsonEncoding) listAroundItems(list *List, f Format) (head, tail []byte, err error) {
 	const placeholder = "{}"
 	var items []json.RawMessage
 	switch {

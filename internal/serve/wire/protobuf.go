@@ -186,30 +186,37 @@ func bodyOf(raw []byte, metadataOnly bool) []byte {
 	return body
 }
 
-func (protobufEncoding) writeList(w io.Writer, list *List, f Format) error {
-	var before, after []byte // the items
-	items := listItems
-	if metadata := must(list.Meta.Marshal()); f.Metadata == metav1beta1.SchemeGroupVersion.Version {
-		// This one kind of list has its two fields the other way round.
-		items, after = listMetadata, protofield.Append(nil, listItems, metadata)
-	} else {
+// itemsField returns the number of a list's field of items. In one kind of list, that and the
+// metadata are the other way round.
+func itemsField(f Format) protowire.Number {
+	if f.Metadata == metav1beta1.SchemeGroupVersion.Version {
+		return listMetadata
+	}
+	return listItems
+}
+
+func (protobufEncoding) listAroundItems(list *List, f Format) (head, tail []byte, _ error) {
+	var before, after []byte
+	if metadata := must(list.Meta.Marshal()); itemsField(f) == listItems {
 		before = protofield.Append(nil, listMetadata, metadata)
+	} else {
+		after = protofield.Append(nil, listItems, metadata)
 	}
 	size := len(before) + len(after)
 	for _, item := range list.Items {
-		size += protofield.Size(items, len(bodyOf(item.Raw, f.Metadata != "")))
+		size += protofield.Size(itemsField(f), len(bodyOf(item.Raw, f.Metadata != "")))
 	}
+	return append(openEnvelope(nil, list.Type, size), before...), closeEnvelope(after), nil
+}
 
-	out := stickyWriter{w: w}
-	header := append(openEnvelope(nil, list.Type, size), before...)
-	out.write(header)
-	for i := 0; i < len(list.Items) && out.err == nil; i++ {
-		body := bodyOf(list.Items[i].Raw, f.Metadata != "")
-		out.write(protofield.AppendHeader(header[:0], items, len(body)))
+func (protobufEncoding) writeItems(out *stickyWriter, run Run) {
+	var header []byte
+	for i := 0; i < len(run.Objects) && out.err == nil; i++ {
+		body := bodyOf(run.Objects[i].Raw, run.format.Metadata != "")
+		header = protofield.AppendHeader(header[:0], itemsField(run.format), len(body))
+		out.write(header)
 		out.write(body)
 	}
-	out.write(closeEnvelope(after))
-	return out.err
 }
 
 // openEnvelope appends all that precedes a body of the given size.

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"unique"
 	"unsafe"
 
@@ -33,7 +34,11 @@ type Object struct {
 	RV  uint64
 	// Raw is the object as it stands in a watch event.
 	Raw []byte
+	// serial tells Raw from the bytes of every other Object. It is zero for one that is not from Parse.
+	serial uint64
 }
+
+var serials atomic.Uint64
 
 // Key returns the key of the object with this namespace and name.
 func Key(namespace, name string) string {
@@ -45,7 +50,7 @@ func Key(namespace, name string) string {
 
 // newObject makes the namespace and name share the key's memory.
 func newObject(raw []byte, rv string, attributes selector.Attributes) (*Object, error) {
-	o := &Object{Attributes: attributes, Key: Key(attributes.Namespace, attributes.Name), Raw: raw}
+	o := &Object{Attributes: attributes, Key: Key(attributes.Namespace, attributes.Name), Raw: raw, serial: serials.Add(1)}
 	o.Namespace, o.Name = o.Key[:len(o.Namespace)], o.Key[len(o.Key)-len(o.Name):]
 	// Keys recur in most objects, and so do the values of fields.
 	o.Labels = slices.Clone(o.Labels) // without the room that appending left
@@ -133,7 +138,8 @@ type Encoding interface {
 	annotations(raw []byte) map[string]string
 	withMetadata(raw []byte, metadata *metav1.ObjectMeta) []byte
 	metadataOnly(raw []byte, as metav1.TypeMeta) []byte
-	writeList(w io.Writer, list *List, f Format) error
+	listAroundItems(list *List, f Format) (head, tail []byte, _ error)
+	writeItems(out *stickyWriter, run Run)
 }
 
 // The encodings.

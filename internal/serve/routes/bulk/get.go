@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
+	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
@@ -128,7 +129,8 @@ func operationError(index int, err error) error {
 }
 
 // authorizeAll returns the failure of the first request that is not allowed. The
-// leases of the others stay behind for when they are answered.
+// leases of the others stay behind for when they are answered. If reviews fail it stops
+// there, and each of the rest is left to be authorized or forwarded by itself.
 func (b bulkRequest) authorizeAll(requests []*reads.Request) error {
 	failures := make([]error, len(requests))
 	var failed atomic.Bool
@@ -145,7 +147,9 @@ func (b bulkRequest) authorizeAll(requests []*reads.Request) error {
 	_ = reviewing.Wait()
 
 	for i, err := range failures {
-		if err != nil {
+		if access.MayForward(err, false) {
+			return nil
+		} else if err != nil {
 			b.answer(requests[i], func(*reads.Request) *reads.Answer { return &reads.Answer{Failure: err} })
 			return operationError(i, err)
 		}

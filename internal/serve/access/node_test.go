@@ -1,6 +1,8 @@
 package access
 
 import (
+	"context"
+	"net/http"
 	"testing"
 	"time"
 
@@ -71,4 +73,58 @@ func TestGraphIsAskedForOnlyOnceANodeReadsByName(t *testing.T) {
 			t.Error("a node's lease was not reported")
 		}
 	})
+}
+
+// A namedGraph gives every node the objects whose names it has.
+type namedGraph map[string]bool
+
+func (g namedGraph) Refers(_ context.Context, _ string, _ schema.GroupResource, _, name string) bool {
+	return g[name]
+}
+
+func TestNodeNeedsNoReviewOfWhatItsPodsReferToOnceItHasHadOne(t *testing.T) {
+	withController(t, func(_ *testing.T, x *fixture) {
+		graph := namedGraph{"first": true, "second": true, "third": true}
+		x.c.UseGraph(graph)
+		x.watchAsNode("n1", "first")
+		second := x.watchAsNode("n1", "second")
+		x.expectReviews(1, 1)
+
+		x.Deny()
+		x.SetToken("n2", fake.User("system:node:n2", "system:nodes"))
+		const byName = "/api/v1/namespaces/a/secrets?watch=true&fieldSelector=metadata.name="
+		x.expect(get("n1", byName+"unmounted"), http.StatusForbidden)
+		x.expect(get("n2", byName+"second"), http.StatusForbidden)
+		x.expect(get("n1", "/api/v1/namespaces/a/secrets/second"), http.StatusForbidden)
+
+		delete(graph, "second")
+		x.c.Lose("n1", corev1.Resource("secrets"), "a", "second")
+		fake.Pass(0)
+		x.expectHolder(second, "Forbidden")
+
+		x.expect(get("n1", byName+"third"), http.StatusOK)
+		fake.Pass(reauthorizeAfter / 2)
+		x.expect(get("n1", byName+"third"), http.StatusForbidden)
+	})
+}
+
+func TestGraphStandsInOnlyForTheNodeAuthorizerAlone(t *testing.T) {
+	for name, test := range map[string]struct {
+		prepare func(*fake.Server, *Options)
+		reason  string
+	}{
+		"there is a webhook":       {withWebhook, ""},
+		"the first was by binding": {func(*fake.Server, *Options) {}, fake.ByBinding("readers")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withController(t, func(_ *testing.T, x *fixture) {
+				x.c.UseGraph(namedGraph{"first": true, "second": true})
+				x.SetToken("n1", fake.User("system:node:n1", "system:nodes", "dev"))
+				x.Allow(test.reason)
+				x.expect(get("n1", "/api/v1/namespaces/a/secrets/first"), http.StatusOK)
+				x.Deny()
+				x.expect(get("n1", "/api/v1/namespaces/a/secrets/second"), http.StatusForbidden)
+			}, test.prepare)
+		})
+	}
 }
