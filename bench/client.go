@@ -96,7 +96,12 @@ func readBody(response *http.Response) ([]byte, error) {
 
 // readPods starts a list or watch, and checks who answered it.
 func (c *client) readPods(ctx context.Context, f format, query url.Values) (*http.Response, error) {
-	request, err := c.server.newRequest(ctx, c.token, http.MethodGet, podsPath+"?"+query.Encode(), nil)
+	return c.read(ctx, podsPath, f, query)
+}
+
+// read is readPods for any path.
+func (c *client) read(ctx context.Context, path string, f format, query url.Values) (*http.Response, error) {
+	request, err := c.server.newRequest(ctx, c.token, http.MethodGet, path+"?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
 	}

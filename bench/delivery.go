@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"slices"
 	"strconv"
 	"sync"
@@ -26,6 +27,8 @@ type delivery struct {
 	matches          func(watch, pod int) bool
 	// onSockets puts each watch of the gateway on a bulk socket of its own.
 	onSockets bool
+	// asInformers opens each watch as a streaming list with client-go's defaults.
+	asInformers bool
 }
 
 // delivered is what a delivery cost one server.
@@ -62,6 +65,13 @@ func (d delivery) compare(ctx context.Context, r *rig) (writes time.Duration, di
 
 // open opens watch i as the caller c.
 func (d delivery) open(ctx context.Context, c *client, i int, version uint64) (*stream, error) {
+	if d.asInformers {
+		s, err := c.streamingList(ctx, podsPath, url.Values{})
+		if err == nil {
+			_, _, err = s.readState()
+		}
+		return s, err
+	}
 	if !d.onSockets {
 		return c.watch(ctx, d.selection(i), version)
 	}

@@ -110,10 +110,7 @@ func measureAgents(ctx context.Context, r *rig, s *server, tokens []string) (cos
 		defer func(began time.Time) { cost.took = time.Since(began) }(time.Now())
 		return inParallel(len(agents), len(agents), func(node int) error { return startAgent(ctx, agents[node], node, inView) })
 	}
-	cost.serverCPU, err = s.cpuDuring(ctx, func() (err error) {
-		cost.apiServerCPU, err = apiServer.cpuDuring(ctx, start)
-		return err
-	})
+	cost.serverCPU, cost.apiServerCPU, err = r.cpuOfBothDuring(ctx, s, start)
 	cost.retries = retries.Load()
 	return cost, errors.Join(err, context.Cause(ctx))
 }

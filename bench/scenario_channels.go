@@ -9,8 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// idleChannels measures the watches of idleWatches as channels of bulk sockets. No
-// two share both caller and name, so each needs a lease of its own.
+// idleChannels measures the watches of idleWatches as channels of bulk sockets.
 func idleChannels(ctx context.Context, r *rig) (result, error) {
 	pods := max(r.scaled(2000), watchesPerConnection)
 	if err := r.setPods(ctx, pods); err != nil {

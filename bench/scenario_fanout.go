@@ -35,6 +35,24 @@ func fanOut(ctx context.Context, r *rig) (res result, err error) {
 	return res, nil
 }
 
+// informerFanOut is fanOut on the watches with which informers start. kube-apiserver gzips each
+// event of those, for each client.
+func informerFanOut(ctx context.Context, r *rig) (res result, err error) {
+	work := everyPodToAll(r)
+	work.asInformers, work.pods = true, r.scaled(100) // their initial states are not what is measured
+	writes, direct, gateway, err := work.compare(ctx, r)
+	if err != nil {
+		return res, err
+	}
+	res.add(
+		versus(fmt.Sprintf("%d informers with client-go's defaults watch every pod: CPU per event", work.watches),
+			work.perEvent(direct.cpu-writes), work.perEvent(gateway.cpu), figure{}, atLeast(2.5)),
+		versus("p99 delay", duration(direct.delay(99)), duration(gateway.delay(99)), figure{}, target{}),
+	)
+	res.noteDelivery(work, writes, direct, gateway)
+	return res, nil
+}
+
 // socketFanOut is fanOut with each of the gateway's watches on a bulk socket.
 func socketFanOut(ctx context.Context, r *rig) (res result, err error) {
 	work := everyPodToAll(r)

@@ -19,6 +19,8 @@ import (
 
 const (
 	secretSize = 1 << 10
+	// teamLabel has one of secretTeams values on each Secret.
+	teamLabel, secretTeams = "team", 10
 	// getRounds is how often each way of getting is timed. The median is reported.
 	getRounds = 9
 )
@@ -67,6 +69,7 @@ func (c *cluster) createSecrets(ctx context.Context, n int) ([]string, error) {
 	uids := make([]string, n)
 	return uids, inParallel(n, 16, func(i int) error {
 		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: secretName(i)}, Data: map[string][]byte{"key": make([]byte, secretSize)}}
+		secret.Labels = map[string]string{teamLabel: fmt.Sprint(i % secretTeams)}
 		_, _ = rand.Read(secret.Data["key"]) // never fails
 		created, err := c.admin.CoreV1().Secrets(podNamespace).Create(ctx, secret, metav1.CreateOptions{})
 		if err == nil {

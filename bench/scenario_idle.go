@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -52,9 +53,10 @@ func idleWatches(ctx context.Context, r *rig) (res result, err error) {
 
 	opening := absolute("time to open them", duration(direct.took), duration(gateway.took), atMost(30), " s")
 	opening.floor = duration(floor.took)
+	const mostPerWatch = 15 << 10
 	res.add(
 		versus(fmt.Sprintf("%d idle watches on %d connections: RSS per watch", watches, connectionsFor(watches)),
-			size(direct.rssPerWatch), size(gateway.rssPerWatch), size(floor.rssPerWatch), atLeast(3)),
+			size(direct.rssPerWatch), size(gateway.rssPerWatch), size(floor.rssPerWatch), atLeast(math.Round(direct.rssPerWatch/mostPerWatch*100)/100)),
 		opening,
 	)
 	res.note("Opening them took kube-apiserver %s of CPU, and kubefan %s, not counting its access reviews.",

@@ -42,14 +42,31 @@ func informerStorm(ctx context.Context, r *rig) (res result, err error) {
 		return res, err
 	}
 	direct, gateway := storms[0], storms[1]
+	background, err := r.costOfOtherWrites(ctx)
+	if err != nil {
+		return res, err
+	}
+	busy, err := onEach(ctx, func(s *server) (cost storm, _ error) {
+		err := r.whileAnotherIsWritten(ctx, func(func() uint64) (err error) {
+			cost, err = measureStorm(ctx, r, s, tokens, pods)
+			return err
+		})
+		cost.apiServerCPU -= time.Duration(background * float64(cost.took))
+		return cost, err
+	}, r.direct, r.gateway())
+	if err != nil {
+		return res, err
+	}
 
 	res.add(
 		versus(fmt.Sprintf("%d informers start on %d pods: kube-apiserver's CPU", informers, pods),
 			duration(direct.apiServerCPU), duration(gateway.apiServerCPU), figure{}, atLeast(20)),
-		versus("CPU of both servers together", duration(direct.apiServerCPU), duration(gateway.apiServerCPU+gateway.serverCPU), figure{}, target{}),
+		versus("CPU of both servers together", duration(direct.apiServerCPU), duration(gateway.apiServerCPU+gateway.serverCPU), figure{}, atLeast(15)),
 		versus("time until all have synced", duration(direct.took), duration(gateway.took), figure{}, target{}),
 	)
-	res.note("Nothing is subtracted: kube-apiserver's CPU includes its idling until the last informer has synced.")
+	res.add(versus("CPU of both servers while another resource is written", duration(busy[0].apiServerCPU), duration(busy[1].apiServerCPU+busy[1].serverCPU), figure{}, atLeast(15)))
+	res.note("In the last row, what the other writes and idling cost kube-apiserver is subtracted, and %s is kubefan's.", duration(busy[1].serverCPU))
+	res.note("Otherwise nothing is subtracted: kube-apiserver's CPU includes its idling until the last informer has synced.")
 	res.note("Requests refused with 429 and retried: %d direct, %d through kubefan.", direct.retries, gateway.retries)
 	return res, nil
 }
@@ -85,14 +102,10 @@ func measureStorm(ctx context.Context, r *rig, s *server, tokens []string, pods 
 		return nil
 	}
 
-	apiServer := r.apiServer()
-	if err := apiServer.collectGarbage(ctx); err != nil {
+	if err := r.apiServer().collectGarbage(ctx); err != nil {
 		return cost, err
 	}
-	cost.serverCPU, err = s.cpuDuring(ctx, func() (err error) {
-		cost.apiServerCPU, err = apiServer.cpuDuring(ctx, start)
-		return err
-	})
+	cost.serverCPU, cost.apiServerCPU, err = r.cpuOfBothDuring(ctx, s, start)
 	cost.retries = retries.Load()
 	return cost, err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -92,18 +93,22 @@ func (f format) checkCount(body []byte, want int) error {
 	if err != nil {
 		return err
 	}
-	got := 0
-	if f.encoding == jsonEncoding {
-		got = int(gjson.GetBytes(body, "items.#").Int())
-	} else {
-		for range repeated(unwrap(body), itemsField) {
-			got++
-		}
-	}
-	if got != want {
+	if got, _ := f.summary(body); got != want {
 		return fmt.Errorf("a list has %d pods, want %d", got, want)
 	}
 	return nil
+}
+
+// summary returns the number of items and the resourceVersion of a list that has been unpacked.
+func (f format) summary(body []byte) (items int, version uint64) {
+	if f.encoding == jsonEncoding {
+		return int(gjson.GetBytes(body, "items.#").Int()), gjson.GetBytes(body, "metadata.resourceVersion").Uint()
+	}
+	for range repeated(unwrap(body), itemsField) {
+		items++
+	}
+	version, _ = strconv.ParseUint(string(field(unwrap(body), metadataField, listVersionField)), 10, 64) // 0 if it has none
+	return items, version
 }
 
 // checkSamePods compares two lists in full, with client-go's decoder.

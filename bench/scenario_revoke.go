@@ -16,16 +16,16 @@ import (
 const reviewSilence = 4 * time.Second
 
 // revocation measures how soon watches end once their RoleBinding is deleted.
-// No two share both caller and name, so each needs a lease of its own. There is
+// They are by name, and belong to a number of callers. There is
 // no figure for kube-apiserver, which lets such watches go on.
-func revocation(fullSize int, t target) func(context.Context, *rig) (result, error) {
+func revocation(fullSize, callers int, t target) func(context.Context, *rig) (result, error) {
 	return func(ctx context.Context, r *rig) (result, error) {
 		pods := max(r.scaled(2000), watchesPerConnection)
 		if err := r.setPods(ctx, pods); err != nil {
 			return result{}, err
 		}
 		return on(ctx, r.gateway("--warm=pods"), func(s *server) (result, error) {
-			return measureRevocation(ctx, r, s, r.scaled(fullSize), pods, t)
+			return measureRevocation(ctx, r, s, r.scaled(fullSize), callers, pods, t)
 		})
 	}
 }
@@ -36,8 +36,12 @@ type ending struct {
 	at  time.Time
 }
 
-func measureRevocation(ctx context.Context, r *rig, s *server, watches, pods int, t target) (res result, err error) {
-	clients, err := r.connectCrowd(ctx, s, connectionsFor(watches))
+func measureRevocation(ctx context.Context, r *rig, s *server, watches, callers, pods int, t target) (res result, err error) {
+	tokens, err := r.callers(ctx, callers)
+	if err != nil {
+		return res, err
+	}
+	clients, err := s.connectAll(ctx, slices.Repeat(tokens, connectionsFor(watches))[:connectionsFor(watches)])
 	if err != nil {
 		return res, err
 	}
@@ -86,12 +90,12 @@ func measureRevocation(ctx context.Context, r *rig, s *server, watches, pods int
 	}
 
 	res.add(
-		absolute(fmt.Sprintf("%d watches lose access: time to the last 403", watches), figure{}, duration(slices.Max(delays)), t, " s"),
+		absolute(fmt.Sprintf("%d watches by name, %d to a caller: reviews to open them", watches, watches/callers), figure{}, count(opening), atMost(100), ""),
+		absolute("they lose access: time to the last 403", figure{}, duration(slices.Max(delays)), t, " s"),
 		absolute("reviews sent", figure{}, count(revoking), target{}, ""),
 		absolute("reviews for an unrelated RBAC change", figure{}, count(unrelated), atMost(0), ""),
 	)
-	res.note("Opening the watches took %s reviews. Half had ended after %s, and ending them all took kubefan %s of CPU.",
-		count(opening), duration(delays[watches/2]), duration(cpu))
+	res.note("Half had ended after %s, and ending them all took kubefan %s of CPU.", duration(delays[watches/2]), duration(cpu))
 	return res, nil
 }
 

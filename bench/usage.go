@@ -55,6 +55,15 @@ func (s *server) cpuDuring(ctx context.Context, work func() error) (_ time.Durat
 	return after - before, err
 }
 
+// cpuOfBothDuring is cpuDuring for a server and for kube-apiserver, which may be the same.
+func (r *rig) cpuOfBothDuring(ctx context.Context, s *server, work func() error) (own, apiServer time.Duration, err error) {
+	own, err = s.cpuDuring(ctx, func() (err error) {
+		apiServer, err = r.apiServer().cpuDuring(ctx, work)
+		return err
+	})
+	return own, apiServer, err
+}
+
 // rss returns the server's resident memory in bytes. It leaves out the pages of
 // the executable, which the kernel drops at will, and counts any swapped out.
 func (s *server) rss() (float64, error) {

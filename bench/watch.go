@@ -1,10 +1,12 @@
 package main
 
 import (
+	"compress/gzip"
 	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
+	"maps"
 	"net/url"
 	"slices"
 
@@ -57,6 +59,40 @@ func (c *client) watch(ctx context.Context, of selection, version uint64) (*stre
 	return streamOf(response.Body), nil
 }
 
+// streamingList opens a watch with client-go's defaults, as an informer does at its start.
+func (c *client) streamingList(ctx context.Context, path string, query url.Values) (*stream, error) {
+	maps.Copy(query, url.Values{
+		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "sendInitialEvents": {"true"},
+		"resourceVersionMatch": {string(metav1.ResourceVersionMatchNotOlderThan)},
+	})
+	response, err := c.read(ctx, path, clientDefaults, query)
+	if err != nil {
+		return nil, err
+	}
+	body := io.Reader(response.Body)
+	if response.Header.Get("Content-Encoding") == "gzip" {
+		body, err = gzip.NewReader(body)
+	}
+	return streamOf(body), err
+}
+
+// readState reads the initial state of a streaming list, and returns its size and resourceVersion.
+func (s *stream) readState() (objects int, version uint64, _ error) {
+	for ; ; objects++ {
+		event, err := s.readEvent()
+		if err != nil {
+			return 0, 0, err
+		}
+		switch object, got := unwrap(field(event, eventObjectField, extensionField)), watch.EventType(field(event, eventTypeField)); got {
+		case watch.Added:
+		case watch.Bookmark:
+			return objects, versionOf(object), nil
+		default:
+			return 0, 0, fmt.Errorf("unexpected %q event in an initial state: %.300q", got, object)
+		}
+	}
+}
+
 // next returns the resourceVersion of the next event that is not a bookmark,
 // which must be of the wanted type. An ERROR event becomes a StatusError, and
 // the end of the watch io.EOF.
@@ -104,8 +140,13 @@ func (r *rig) connectCrowd(ctx context.Context, s *server, callers int) (crowd, 
 	if err != nil {
 		return nil, err
 	}
-	clients := make(crowd, callers)
-	err = inParallel(callers, 8, func(i int) (err error) {
+	return s.connectAll(ctx, tokens)
+}
+
+// connectAll opens a connection for each token.
+func (s *server) connectAll(ctx context.Context, tokens []string) (crowd, error) {
+	clients := make(crowd, len(tokens))
+	err := inParallel(len(tokens), 8, func(i int) (err error) {
 		clients[i], err = s.connect(ctx, tokens[i])
 		return err
 	})

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/tidwall/gjson"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
@@ -149,7 +150,7 @@ func TestUnreviewedBulkGetIsLeftToTheUpstreamAndInvalidTokenEndsAChannelWith401(
 
 	between.set(func(w http.ResponseWriter, r *http.Request) bool { return isAccessReview(r) && failReviews(w, r) })
 	results := connect(t, g.configFor(r.config)).do(t, bulkGetOf(t, listOf(r.path), listOf(fixtureSecrets))).expectStatus(t, http.StatusOK).body
-	if name, code := results.get("results.0.object.items.0.metadata.name"), results.get("results.1.status.code"); name != "a" || code != "403" {
+	if name, code := gjson.GetBytes(results, "results.0.object.items.0.metadata.name").Str, gjson.GetBytes(results, "results.1.status.code").Int(); name != "a" || code != http.StatusForbidden {
 		t.Errorf("the bulk get gave %s, want the list and a 403", results)
 	}
 	s.expectRefused(t, s.ask(t, watchOf(fixtureSecrets)), http.StatusForbidden, "") // by the upstream

@@ -36,7 +36,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	// The roamers have almost always done all there is to do by now.
 	r.writers.resume()
 	eventually(t, func() error { return coverageOf(r.history.soFar()).gaps() })
-	for _, metric := range []string{probesMetric, selfChecksMetric} {
+	for _, metric := range []string{comparisonsMetric, probesMetric, selfChecksMetric} {
 		eventually(t, func() error {
 			if r.wary.counter(t, metric) == 0 {
 				return fmt.Errorf("the run proves too little, as %s is 0", metric)

@@ -56,7 +56,7 @@ func (r *run) startCohort(t *testing.T, f fault) *cohort {
 	}
 
 	eventually(t, func() error {
-		r.writers.burst(t, 1) // an event proves a mirror fresh sooner than a probe does
+		r.writers.burst(t, 1) // an event proves a mirror fresh sooner than a probe would
 		for _, cache := range c.caches {
 			if c := cache(); !c.synced {
 				return fmt.Errorf("%s has not started", c.owner)

@@ -37,6 +37,7 @@ type replicaSettings struct {
 	Kubeconfig, CertDir                 string
 	Warm                                []string
 	ReauthorizeAfter, SelfCheckInterval time.Duration
+	ComparisonBudget                    int
 }
 
 // An announcement is what a gateway's process prints once it has bound its port.
@@ -69,6 +70,7 @@ func serveAsReplica(encoded string) error {
 		},
 		Warm:              settings.Warm,
 		SelfCheckInterval: settings.SelfCheckInterval,
+		ComparisonBudget:  settings.ComparisonBudget,
 	})
 	if err != nil {
 		return err
@@ -219,10 +221,11 @@ func (r *replica) get(path string) (string, error) {
 }
 
 const (
-	mismatchesMetric = "kubefan_mirror_mismatches_total"
-	selfChecksMetric = "kubefan_self_checks_total"
-	fillsMetric      = "kubefan_fills_total"
-	probesMetric     = "kubefan_probes_total"
+	mismatchesMetric  = "kubefan_mirror_mismatches_total"
+	selfChecksMetric  = "kubefan_self_checks_total"
+	fillsMetric       = "kubefan_fills_total"
+	comparisonsMetric = "kubefan_comparisons_total"
+	probesMetric      = "kubefan_probes_total"
 )
 
 // counter returns the value of a metric that has no labels.

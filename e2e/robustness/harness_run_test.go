@@ -25,7 +25,8 @@ type run struct {
 	history *history
 
 	// The stock gateway has the default settings. The wary one has short intervals, so that its
-	// leases lapse and its mirrors are checked within seconds instead of minutes.
+	// leases lapse and its mirrors are checked within seconds instead of minutes. It can afford
+	// one comparison a second, so that it needs probes too.
 	stock, wary *replica
 	links       map[*replica]*proxy.Link
 
@@ -44,6 +45,7 @@ func startRun(t *testing.T, seed uint64) *run {
 	}
 	r.stock = r.startLinkedReplica(t, "stock", settings)
 	settings.ReauthorizeAfter, settings.SelfCheckInterval = shortLease, 2*time.Second
+	settings.ComparisonBudget = 300
 	r.wary = r.startLinkedReplica(t, "wary", settings)
 
 	r.writers = startWriters(t, r.truth, seed)

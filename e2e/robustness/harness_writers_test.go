@@ -99,7 +99,7 @@ type writers struct {
 }
 
 // startWriters keeps pods busy. Widgets change in bursts, between which their
-// mirrors need a probe to be proven fresh.
+// mirrors need a comparison or a probe to be proven fresh.
 func startWriters(t *testing.T, truth *truth, seed uint64) *writers {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

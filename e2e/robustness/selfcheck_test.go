@@ -18,10 +18,16 @@ import (
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
 
-func TestSelfCheckRepairsAMirrorThatMissedAnEvent(t *testing.T) {
+// TestWithBugsPlantedOnTheWire has one cluster for the tests whose proxy falsifies what the gateway hears.
+func TestWithBugsPlantedOnTheWire(t *testing.T) {
 	t.Parallel()
 	cluster := startCluster(t)
 	truth := recordTruth(t, cluster.dynamic)
+	t.Run("the self-check repairs a mirror that missed an event", func(t *testing.T) { testSelfCheck(t, cluster, truth) })
+	t.Run("a read is stale only if its comparison is wrong", func(t *testing.T) { testComparison(t, cluster, truth) })
+}
+
+func testSelfCheck(t *testing.T, cluster *cluster, truth *truth) {
 	lossy := startLossyProxy(t, cluster)
 	replica := startReplica(t, cluster, "checking", lossy.config, replicaSettings{
 		CertDir: t.TempDir(), Warm: []string{"pods/json"}, SelfCheckInterval: 200 * time.Millisecond,
