@@ -2,9 +2,15 @@ package main
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +19,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
 )
 
 // A rig is what the scenarios share: the cluster and the built servers.
@@ -44,7 +51,7 @@ func newRig(ctx context.Context, opts options) (_ *rig, err error) {
 	}
 
 	var key []byte
-	if r.ca, key, err = certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, nil); err != nil {
+	if r.ca, key, err = servingCertificate(); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(os.WriteFile(r.path("tls.crt"), r.ca, 0o600), os.WriteFile(r.path("tls.key"), key, 0o600)); err != nil {
@@ -56,6 +63,22 @@ func newRig(ctx context.Context, opts options) (_ *rig, err error) {
 		return nil, err
 	}
 	return r, nil
+}
+
+// servingCertificate returns a self-signed certificate and its key, in PEM. The key is of the same
+// kind as that of the sandbox's kube-apiserver, so that a handshake costs both servers the same.
+func servingCertificate() (certificate, key []byte, _ error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().AddDate(0, 0, 1)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	if err != nil {
+		return nil, nil, err
+	}
+	key, err = keyutil.MarshalPrivateKeyToPEM(private)
+	return pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: der}), key, err
 }
 
 func (r *rig) close() error {

@@ -51,11 +51,11 @@ func (m *mirrored) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, 
 	for {
 		changes, more, err := m.subscription.Read(scratch[:0:min(len(scratch), cap(dst)-len(dst))], until)
 		for _, c := range changes {
-			raw := c.Object.Raw
+			var rv uint64
 			if c.Object.RV != c.RV && !m.subscription.Unordered {
-				raw = m.format.Encoding.WithRV(raw, c.RV)
+				rv = c.RV
 			}
-			dst, m.sent = append(dst, m.format.Event(c.Type, raw)), c.RV
+			dst, m.sent = append(dst, m.format.Change(c.Type, c.Object, rv)), c.RV
 		}
 		if !more || len(changes) == 0 || IsFullBatch(dst, cap(dst)) {
 			return dst, more, err

@@ -53,7 +53,7 @@ func (t tabulated) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, 
 		if err != nil {
 			return events[:i], false, err
 		}
-		events[i].Object = table
+		events[i] = wire.Event{Type: events[i].Type, Object: table}
 	}
 	return events, more, err
 }

@@ -3,9 +3,7 @@ package routes
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"crypto/rand"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -44,13 +42,8 @@ func TestCompressedBodyIsOneGzipMemberWithOrWithoutSpareMemory(t *testing.T) {
 				}))
 			}).ServeHTTP(recorder, request)
 
-			reader, err := gzip.NewReader(recorder.Body)
-			if err != nil {
-				t.Fatal(err)
-			}
-			reader.Multistream(false)
-			if got, err := io.ReadAll(reader); err != nil || !bytes.Equal(got, content) || recorder.Body.Len() > 0 {
-				t.Errorf("the member has %d of %d bytes (error: %v), and %d follow it", len(got), len(content), err, recorder.Body.Len())
+			if got := onlyMember(t, recorder.Body); !bytes.Equal(got, content) {
+				t.Errorf("the member has %d bytes, which are not the %d of the content", len(got), len(content))
 			}
 		}
 	}

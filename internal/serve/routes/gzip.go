@@ -79,17 +79,10 @@ func (m *gzipMember) start(out *bytes.Buffer) {
 
 // add appends the next piece to out, and compresses it if it is large.
 func (m *gzipMember) add(out *bytes.Buffer, piece []byte) {
+	pool := &compressors
 	if len(piece) < pieceThreshold {
-		m.addWith(&storers, out, piece)
-	} else {
-		m.addWith(&compressors, out, piece)
+		pool = &storers
 	}
-}
-
-// store is add that never compresses.
-func (m *gzipMember) store(out *bytes.Buffer, piece []byte) { m.addWith(&storers, out, piece) }
-
-func (m *gzipMember) addWith(pool *sync.Pool, out *bytes.Buffer, piece []byte) {
 	m.start(out)
 	m.checksum, m.size = crc32.Update(m.checksum, crc32.IEEETable, piece), m.size+uint32(len(piece))
 	_ = deflate(out, pool, func(w io.Writer) error { // a bytes.Buffer has no errors

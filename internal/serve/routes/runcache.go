@@ -8,13 +8,15 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-// runLifetime is for how long a run that nobody reads is kept, at least.
-const runLifetime = 2 * time.Minute
+// For how long a run that nobody reads is kept, at least. That of a change is wanted only until
+// all of its watchers have had their turn.
+const stateLifetime, changeLifetime = 2 * time.Minute, time.Second
 
 // A runCache keeps runs of objects compressed, each until one of its objects changes. It takes
 // only memory that is to spare. It is safe for concurrent use.
 type runCache struct {
-	memory *budget.Claim
+	memory   *budget.Claim
+	lifetime time.Duration
 
 	mu       sync.Mutex // guards the fields below, and those of the runs that say so
 	byPlace  map[wire.Place]*cachedRun
@@ -33,8 +35,8 @@ type cachedRun struct {
 	read  bool  // since the last sweep
 }
 
-func newRunCache(memory *budget.Budget) *runCache {
-	c := &runCache{memory: memory.NewClaim(func() {}), byPlace: map[wire.Place]*cachedRun{}}
+func newRunCache(memory *budget.Budget, lifetime time.Duration) *runCache {
+	c := &runCache{memory: memory.NewClaim(func() {}), lifetime: lifetime, byPlace: map[wire.Place]*cachedRun{}}
 	c.memory.Caller = "the cache of compressed objects"
 	return c
 }
@@ -78,7 +80,7 @@ func (c *runCache) find(run wire.Run) *cachedRun {
 	}
 	if cached.read = true; !c.sweeping {
 		c.sweeping = true
-		time.AfterFunc(runLifetime, c.sweep)
+		time.AfterFunc(c.lifetime, c.sweep)
 	}
 	return cached
 }
@@ -107,6 +109,6 @@ func (c *runCache) sweep() {
 		cached.read = false
 	}
 	if c.sweeping = len(c.byPlace) > 0; c.sweeping {
-		time.AfterFunc(runLifetime, c.sweep)
+		time.AfterFunc(c.lifetime, c.sweep)
 	}
 }

@@ -24,7 +24,7 @@ type runWriter struct {
 // write takes a run from wire.Run.Cut.
 func (z *runWriter) write(run wire.Run) error {
 	defer z.w.backlog.Clear()
-	if s, ok := z.w.server.runs.get(run); ok {
+	if s, ok := z.w.server.states.get(run); ok {
 		z.w.backlog.Hold(0, s.blocks) // since the cache may let go of it
 		z.member.splice(&z.pending, s)
 		if err := z.flush(); err != nil {

@@ -2,11 +2,8 @@ package routes
 
 import (
 	"bytes"
-	"cmp"
-	"compress/gzip"
 	"crypto/rand"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -47,7 +44,7 @@ func newObjects(t *testing.T, n int) (objects []*wire.Object) {
 func expectCompressedList(t *testing.T, s *Server, f wire.Format, objects []*wire.Object) (added int) {
 	t.Helper()
 	before := map[*cachedRun]bool{}
-	for _, run := range s.runs.byPlace {
+	for _, run := range s.states.byPlace {
 		before[run] = true
 	}
 	list := wire.List{Type: metav1.TypeMeta{Kind: "SecretList", APIVersion: "v1"}, Items: objects}
@@ -57,15 +54,13 @@ func expectCompressedList(t *testing.T, s *Server, f wire.Format, objects []*wir
 	}).ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/", nil))
 
 	var want bytes.Buffer
-	reader, err := gzip.NewReader(recorder.Body)
-	if err := cmp.Or(err, f.WriteList(&want, list)); err != nil {
+	if err := f.WriteList(&want, list); err != nil {
 		t.Fatal(err)
 	}
-	reader.Multistream(false)
-	if got, err := io.ReadAll(reader); err != nil || !bytes.Equal(got, want.Bytes()) || recorder.Body.Len() > 0 {
-		t.Errorf("%+v: the member has %d bytes (error: %v), which are not the %d of the list; %d follow it", f, len(got), err, want.Len(), recorder.Body.Len())
+	if got := onlyMember(t, recorder.Body); !bytes.Equal(got, want.Bytes()) {
+		t.Errorf("%+v: the member has %d bytes, which are not the %d of the list", f, len(got), want.Len())
 	}
-	for _, run := range s.runs.byPlace {
+	for _, run := range s.states.byPlace {
 		if !before[run] {
 			added++
 		}
@@ -85,8 +80,8 @@ func TestOnlyTheRunsAroundAChangeAreCompressedAgain(t *testing.T) {
 	}
 
 	objects[500] = newObject(t, objects[500].Name)
-	if added := expectCompressedList(t, s, f, objects); added != 1 || len(s.runs.byPlace) != all {
-		t.Errorf("a modified object took %d new runs, and left %d in the cache; want 1 and %d", added, len(s.runs.byPlace), all)
+	if added := expectCompressedList(t, s, f, objects); added != 1 || len(s.states.byPlace) != all {
+		t.Errorf("a modified object took %d new runs, and left %d in the cache; want 1 and %d", added, len(s.states.byPlace), all)
 	}
 	if added := expectCompressedList(t, s, f, slices.Delete(objects, 0, 1)); added == all {
 		t.Errorf("a deleted object moved all %d runs", all)
@@ -118,7 +113,7 @@ func TestCompressedRunsTakeOnlySpareMemoryAndGiveItBack(t *testing.T) {
 		if taken := memory.Stats().Taken; taken == 0 || taken > 100<<10 {
 			t.Errorf("the runs count for %d bytes, want their compressed size", taken)
 		}
-		time.Sleep(2*runLifetime + time.Second)
+		time.Sleep(2*stateLifetime + time.Second)
 		if taken := memory.Stats().Taken; taken != 0 {
 			t.Errorf("runs that nobody reads still count for %d bytes", taken)
 		}

@@ -50,7 +50,8 @@ type Server struct {
 	unready atomic.Bool
 	counts  counts
 	meter   *Meter
-	runs    *runCache
+	// states has the runs of lists and initial states, and changes those of later events.
+	states, changes *runCache
 }
 
 // NewServer returns a server that has had no request.
@@ -58,7 +59,8 @@ func NewServer(options Options) *Server {
 	if options.Memory == nil {
 		options.Memory = budget.New(math.MaxInt64, "")
 	}
-	s := &Server{options: options, meter: newMeter(), runs: newRunCache(options.Memory), open: watchSet{members: map[Leaver]struct{}{}}}
+	s := &Server{options: options, meter: newMeter(), open: watchSet{members: map[Leaver]struct{}{}}}
+	s.states, s.changes = newRunCache(options.Memory, stateLifetime), newRunCache(options.Memory, changeLifetime)
 	quota := func(what string, perFlow, overall bound) *Quota {
 		return &Quota{what: what, refusals: &s.counts.limited, perFlow: perFlow, overall: overall, flows: map[string]int{}}
 	}

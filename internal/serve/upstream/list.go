@@ -1,9 +1,10 @@
 package upstream
 
 import (
+	"bytes"
 	"context"
-	"io"
 	"net/url"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -29,9 +30,13 @@ func (c *Client) ListVersions(ctx context.Context, path string, mirrored wire.En
 		return metav1.ListMeta{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	body, err := io.ReadAll(resp.Body)
-	if err != nil {
+	body, _ := listBodies.Get().(*bytes.Buffer)
+	defer listBodies.Put(body)
+	body.Reset()
+	if _, err := body.ReadFrom(resp.Body); err != nil {
 		return metav1.ListMeta{}, err
 	}
-	return encoding.ReadVersions(body, into)
+	return encoding.ReadVersions(body.Bytes(), into)
 }
+
+var listBodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}

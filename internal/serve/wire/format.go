@@ -54,6 +54,16 @@ func (f Format) Event(t watch.EventType, raw []byte) Event {
 	return Event{Type: t, Object: f.convert(raw)}
 }
 
+// Change is Event for a change that many clients may get. Unless rv is zero, it replaces the
+// object's resourceVersion.
+func (f Format) Change(t watch.EventType, o *Object, rv uint64) Event {
+	raw := o.Raw
+	if rv != 0 {
+		raw = f.Encoding.WithRV(raw, rv)
+	}
+	return Event{Type: t, Object: f.convert(raw), of: change{o, rv}}
+}
+
 // Bookmark returns a bookmark at rv. The template is the object of any bookmark
 // that the upstream sent for the resource, since only the upstream knows how an
 // empty object of the kind is spelled.

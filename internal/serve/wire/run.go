@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// A Run is some consecutive objects of a list or of an initial state, as they stand in it. Two
+// A Run is some consecutive objects of a list or of a watch, as they stand in it. Two
 // runs with the same Place and the same objects have the same bytes, so what is made from
 // those for one answer can serve another.
 type Run struct {
@@ -19,15 +19,29 @@ type Run struct {
 
 // A spelling is all that the bytes of a run depend on, beside its objects.
 type spelling struct {
-	format   Format
-	listType metav1.TypeMeta // empty for the events of an initial state
-	custom   bool            // as in List
-	first    bool            // whether it begins its list
+	format Format
+
+	// Of the items of a list.
+	listType metav1.TypeMeta
+	custom   bool // as in List
+	first    bool // whether it begins its list
+
+	// Of events.
+	event watch.EventType
+	rv    uint64 // as in Format.Change
 }
 
 // InitialEvents returns the run of the ADDED events about some objects.
 func (f Format) InitialEvents(objects []*Object) Run {
-	return Run{Objects: objects, spelling: spelling{format: f}}
+	return Run{Objects: objects, spelling: spelling{format: f, event: watch.Added}}
+}
+
+// RunOf returns the run of one event, if that is from f.Change.
+func (f Format) RunOf(e Event) (_ Run, ok bool) {
+	if e.of.object == nil {
+		return Run{}, false
+	}
+	return Run{Objects: []*Object{e.of.object}, spelling: spelling{format: f, event: e.Type, rv: e.of.rv}}, true
 }
 
 // The sizes of the runs from Cut, in bytes. They come to about 256 KiB on average.
@@ -70,13 +84,13 @@ func (r Run) Size() (size int) {
 // Write writes the run, in many small writes.
 func (r Run) Write(w io.Writer) error {
 	out := stickyWriter{w: w}
-	if r.listType.Kind != "" {
+	if r.event == "" {
 		r.format.Encoding.writeItems(&out, r)
 		return out.err
 	}
 	var start []byte
 	for i := 0; i < len(r.Objects) && out.err == nil; i++ {
-		event, end := r.format.Event(watch.Added, r.Objects[i].Raw), ""
+		event, end := r.format.Change(r.event, r.Objects[i], r.rv), ""
 		start, end = r.format.Encoding.AppendFrameStart(start[:0], event)
 		out.write(start)
 		out.write(event.Object)

@@ -89,6 +89,14 @@ func (o *Object) Size() int64 {
 type Event struct {
 	Type   watch.EventType
 	Object []byte
+	// of is set if the event is from Format.Change. Object must then not be replaced.
+	of change
+}
+
+// A change is what an event about a stored object is made from.
+type change struct {
+	object *Object
+	rv     uint64 // that the event gives the object, or zero for its own
 }
 
 // EndsInitialEvents reports whether e is the bookmark that follows the initial
