@@ -46,6 +46,7 @@ var scenarios = []scenario{
 	{"changing-lists", changingLists},
 	{"slow-lists", slowLists},
 	{"bulk-flood", bulkFlood},
+	{"connection-flood", connectionFlood},
 	{"idle-watches", idleWatches},
 	{"bulk-channels", idleChannels},
 	{"revoke-1k", revocation(1000, 10, atMost(2))},

@@ -165,15 +165,15 @@ func TestLargeConsistentBulkGetSharesOneProofForEachResource(t *testing.T) {
 		}
 		return plain
 	}
-	cost := func(of func()) (fills, barriers, probes float64) {
+	cost := func(of func()) (fills, lists, probes float64) {
 		count := func(name string) float64 { return g.metric(t, "kubefan_"+name+"_total") }
-		fills, barriers, probes = count("fills"), count("barriers"), count("probes")
+		fills, lists, probes = count("fills"), count("barriers")+count("comparisons"), count("probes")
 		of()
-		return count("fills") - fills, count("barriers") - barriers, count("probes") - probes
+		return count("fills") - fills, count("barriers") + count("comparisons") - lists, count("probes") - probes
 	}
 
-	if fills, barriers, _ := cost(func() { p.sameInBulk(t, gets(manyOperations-1)...) }); fills != 0 || barriers != 0 {
-		t.Errorf("a few gets cost %v fills and %v barriers, want them forwarded", fills, barriers)
+	if fills, lists, _ := cost(func() { p.sameInBulk(t, gets(manyOperations-1)...) }); fills != 0 || lists != 0 {
+		t.Errorf("a few gets cost %v fills and %v lists, want them forwarded", fills, lists)
 	}
 	if fills, _, _ := cost(func() { p.sameInBulk(t, gets(manyOperations)...) }); fills != 2 {
 		t.Errorf("many gets on two resources cost %v fills, want 2", fills)
@@ -184,9 +184,9 @@ func TestLargeConsistentBulkGetSharesOneProofForEachResource(t *testing.T) {
 		c.add(t, "a")
 	}
 	writeAnotherResource(t)
-	// A probe is repeated if kube-apiserver's own cache was behind.
-	if _, barriers, probes := cost(func() { p.sameInBulk(t, gets(100)...) }); barriers != 2 || probes > 6 {
-		t.Errorf("200 gets on two resources cost %v barriers and %v probes, want a barrier and no more than one proof for each", barriers, probes)
+	// The gets that begin together may be in two rounds, each with a barrier and a comparison.
+	if _, lists, probes := cost(func() { p.sameInBulk(t, gets(100)...) }); lists < 2 || lists > 8 || probes > 0 {
+		t.Errorf("200 gets on two resources cost %v lists and %v probes, want a few lists for each", lists, probes)
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func decompressed(t *testing.T, a answer) answer {
@@ -62,6 +64,14 @@ func TestGzipIsUsedWhereItPays(t *testing.T) {
 			listOf(c.path, anyVersion).withHeader("Accept-Encoding", "gzip;q=0"),
 		} {
 			expectEncoding(t, r, p.same(t, r, fromMirror), "")
+		}
+	})
+
+	t.Run("all of a streaming list in one member", func(t *testing.T) {
+		r := gzipped(streamingListOf(c.path, anyVersion, "timeoutSeconds=1"))
+		got := decompressed(t, p.gateway.do(t, r)).body
+		if added := bytes.Count(got, []byte(`{"type":"ADDED"`)); added != 3 || !bytes.Contains(got, []byte(metav1.InitialEventsAnnotationKey)) {
+			t.Errorf("the first member has %d objects in %d bytes, want 3 and the end of the state", added, len(got))
 		}
 	})
 

@@ -26,6 +26,9 @@ func startGatewayThatCannotImpersonate(t *testing.T) *runningGateway {
 	})
 }
 
+// noComparisons is a budget that leaves a probe, or the upstream's own answer, as the only way to a fresh one.
+const noComparisons = 1
+
 // lagBehind delays the long watches' events for one namespace, so that a read
 // that is answered without a proof misses the write before it.
 func lagBehind(namespace string) func(*http.Request, []byte) []byte {
@@ -38,10 +41,10 @@ func lagBehind(namespace string) func(*http.Request, []byte) []byte {
 }
 
 // startLaggingGateway returns a gateway whose mirrors trail kube-apiserver in one namespace.
-func startLaggingGateway(t *testing.T, namespace string) *runningGateway {
+func startLaggingGateway(t *testing.T, namespace string, budget int) *runningGateway {
 	t.Helper()
 	relay := startRelay(t, relayHooks{rewrite: lagBehind(namespace)})
-	return startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}, Warm: []string{"configmaps/json"}})
+	return startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}, Warm: []string{"configmaps/json"}, ComparisonBudget: budget})
 }
 
 // expectReadsToSeeWrites checks each kind of consistent read straight after a write.
@@ -75,8 +78,10 @@ func expectReadsToSeeWrites(t *testing.T, p pair, namespace string, lists source
 
 func TestLoneReaderSeesEveryFinishedWrite(t *testing.T) {
 	t.Parallel()
-	namespace := newNamespace(t)
-	expectReadsToSeeWrites(t, startLaggingGateway(t, namespace).pair(t, cluster.Admin()), namespace, fromEither)
+	for budget, from := range map[int]source{gateway.DefaultComparisonBudget: fromMirror, noComparisons: fromEither} {
+		namespace := newNamespace(t)
+		expectReadsToSeeWrites(t, startLaggingGateway(t, namespace, budget).pair(t, cluster.Admin()), namespace, from)
+	}
 }
 
 func TestCallerWhoCannotBeForwardedWaitsForTheProof(t *testing.T) {
@@ -88,7 +93,7 @@ func TestCallerWhoCannotBeForwardedWaitsForTheProof(t *testing.T) {
 	identity := adminOf(relay.server)
 	identity.BearerToken = gatewayIdentity(t, allow("list,watch", "configmaps")).BearerToken
 
-	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}, Warm: []string{"configmaps/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}, Warm: []string{"configmaps/json"}, ComparisonBudget: noComparisons})
 
 	expectReadsToSeeWrites(t, g.pair(t, caller), namespace, fromMirror)
 }
@@ -96,17 +101,17 @@ func TestCallerWhoCannotBeForwardedWaitsForTheProof(t *testing.T) {
 func TestChainedGatewaySeesEveryFinishedWrite(t *testing.T) {
 	t.Parallel()
 	certificate, _ := newCertificateUser(t, "system:masters")
-	t.Run("a lone reader", func(t *testing.T) {
+	t.Run("a reader who needs a comparison from both gateways", func(t *testing.T) {
 		t.Parallel()
 		namespace := newNamespace(t)
-		outer := startGateway(t, gateway.Options{Options: host.Options{Upstream: startLaggingGateway(t, namespace).configFor(cluster.Admin())}})
-		expectReadsToSeeWrites(t, outer.pair(t, cluster.Admin()), namespace, fromEither)
+		outer := startGateway(t, gateway.Options{Options: host.Options{Upstream: startLaggingGateway(t, namespace, gateway.DefaultComparisonBudget).configFor(cluster.Admin())}})
+		expectReadsToSeeWrites(t, outer.pair(t, cluster.Admin()), namespace, fromMirror)
 	})
-	t.Run("a reader who needs a proof from both gateways", func(t *testing.T) {
+	t.Run("a reader who needs a probe from both gateways", func(t *testing.T) {
 		t.Parallel()
 		namespace := newNamespace(t)
-		identity := startLaggingGateway(t, namespace).configFor(gatewayIdentity(t, allow("list,watch", "configmaps")))
-		outer := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}})
+		identity := startLaggingGateway(t, namespace, noComparisons).configFor(gatewayIdentity(t, allow("list,watch", "configmaps")))
+		outer := startGateway(t, gateway.Options{Options: host.Options{Upstream: identity}, ComparisonBudget: noComparisons})
 		expectReadsToSeeWrites(t, outer.pair(t, certificate), namespace, fromMirror)
 	})
 }
@@ -128,7 +133,7 @@ func TestChainedGatewayGivesTheSameAnswers(t *testing.T) {
 	})
 }
 
-func TestStormOfConsistentReadersSharesOneProof(t *testing.T) {
+func TestStormOfConsistentReadersPastTheBudgetSharesOneProbe(t *testing.T) {
 	t.Parallel()
 	const (
 		readers = 40
@@ -150,7 +155,7 @@ func TestStormOfConsistentReadersSharesOneProof(t *testing.T) {
 			}
 		},
 	})
-	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}, Warm: []string{"podtemplates/json"}})
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: adminOf(relay.server)}, Warm: []string{"podtemplates/json"}, ComparisonBudget: noComparisons})
 	p := g.pair(t, cluster.Admin())
 	p.same(t, listOf(path, anyVersion), fromMirror).body.expectNames(t)
 	before := relay.watchesOf(mirrored).started

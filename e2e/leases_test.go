@@ -126,12 +126,15 @@ func TestOutageLetsAKnownCallerReadOnlyWhatHasNotChanged(t *testing.T) {
 	e.do(t, list).expectStatus(t, http.StatusOK)
 	s := r.watch(t, g)
 
-	between.set(failNewRequests)
+	between.set(func(w http.ResponseWriter, r *http.Request) bool {
+		// The mirror must keep changing, even if a busy kube-apiserver ends its watch.
+		return (r.URL.Path != "/api/v1/configmaps" || !isWatch(r)) && failNewRequests(w, r)
+	})
 	time.Sleep(shortLease)
 	e.do(t, list).expectStatus(t, http.StatusOK).body.expectNames(t, "a")
 	r.watch(t, g, anyVersion)
 	connect(t, g.configFor(stranger.config)).do(t, listOf(stranger.path, anyVersion)).expectStatus(t, http.StatusServiceUnavailable)
-	e.do(t, list.with("labelSelector=never=asked")).expectStatus(t, http.StatusServiceUnavailable)
+	e.do(t, listOf(stranger.path, anyVersion)).expectStatus(t, http.StatusServiceUnavailable)
 
 	create(t, configMap(r.namespace, "b"))
 	eventually(t, func() error {

@@ -151,7 +151,7 @@ func TestOneCallersReviewsDoNotHoldUpAnothers(t *testing.T) {
 	e := connect(t, g.configFor(flooder.config))
 	for i := range requests {
 		go func() {
-			_, _ = e.send(t.Context(), listOf(flooder.path, anyVersion, fmt.Sprint("labelSelector=n=", i)))
+			_, _ = e.send(t.Context(), listOf(corePath(fmt.Sprint("forbidden-", i), "configmaps"), anyVersion))
 			answered.Add(1)
 		}()
 	}

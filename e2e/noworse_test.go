@@ -44,14 +44,18 @@ func TestNoWorseWhenTheGatewaysOwnRequestsAreKeptWaiting(t *testing.T) {
 	for name, held := range map[string]proxy.Match{
 		"token reviews":  isTokenReview,
 		"access reviews": isAccessReview,
-		"barriers":       func(r *http.Request) bool { return strings.Contains(r.URL.RawQuery, "kubefan-barrier") },
+		"comparisons":    func(r *http.Request) bool { return r.URL.Query().Get("limit") == "5000" },
 		"probes":         func(r *http.Request) bool { return proxy.IsProbe(r) && asksForMetadata(r) },
 		"fills":          func(r *http.Request) bool { return r.URL.Path == "/api/v1/configmaps" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			between := startInterceptor(t)
-			p := startImpatientGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}}).pair(t, cluster.Admin())
+			options := gateway.Options{Options: host.Options{Upstream: between.upstream}}
+			if name == "probes" {
+				options.ComparisonBudget = noComparisons
+			}
+			p := startImpatientGateway(t, options).pair(t, cluster.Admin())
 			defer between.Hold(held)()
 			for range 2 { // the first fills the mirror, if it can
 				p.expectNoWorse(t, emptyCollection(t, "ConfigMap"))

@@ -68,7 +68,9 @@ func testComparison(t *testing.T, cluster *cluster, truth *truth) {
 	}
 }
 
-func isComparison(r *http.Request) bool { return r.URL.Query().Has("limit") }
+func isComparison(r *http.Request) bool {
+	return r.URL.Query().Has("limit") && proxy.PathHas("/widgets")(r)
+}
 
 // A blindProxy can give a comparison the items of the one before, under its own revision. To the
 // gateway that is the same as if it did not notice the difference.

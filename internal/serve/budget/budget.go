@@ -45,6 +45,9 @@ func New(limit int64, name string) *Budget {
 	return &Budget{limit: limit, name: name, byCaller: map[string]int64{}, backlogs: map[*Backlog]struct{}{}}
 }
 
+// Limit returns the limit in bytes, and what it is called.
+func (b *Budget) Limit() (size int64, name string) { return b.limit, b.name }
+
 func (b *Budget) room() int64 { return max(b.limit-b.stored, minRoom) }
 func (b *Budget) free() int64 { return b.room() - b.taken - b.backlog }
 

@@ -55,8 +55,8 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if g.reads, err = g.newReads(ctx, client); err != nil {
 		return nil, err
 	}
-	g.host.CountStored(g.reads.Pool.Memory)
 	g.projector = view.NewProjector(g.reads.Pool, g.reads.Catalog, g.reads.Access)
+	g.host.CountStored(func() int64 { return g.reads.Pool.Memory() + g.projector.Memory() })
 	g.reads.Access.UseGraph(g.projector)
 	views := &view.NodeViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Objects: g.projector}
 	api := g.api(views)

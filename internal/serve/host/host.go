@@ -34,6 +34,7 @@ type Host struct {
 	certificate *servingCertificate
 	audit       audit.Backend // nil if nothing is audited
 	server      *routes.Server
+	connections *connectionLimit
 	ports       []port // the first is --secure-port
 	stored      func() int64
 }
@@ -48,7 +49,7 @@ func New(options Options) (h *Host, err error) {
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
-	h = &Host{options: options, stored: func() int64 { return 0 }}
+	h = &Host{options: options, connections: newConnectionLimit(options.Memory), stored: func() int64 { return 0 }}
 	if h.certificate, err = newServingCertificate(&options); err != nil {
 		return nil, err
 	}
@@ -85,7 +86,7 @@ func (h *Host) AddPort(ctx context.Context, number int, flag string, chain route
 		h.closePorts()
 		return "", fmt.Errorf("%w; choose another --bind-address or %s", err, flag)
 	}
-	h.ports = append(h.ports, port{listener, h.server.HTTP(chain)})
+	h.ports = append(h.ports, port{listener, h.connections.refuseExcess(h.server, h.server.HTTP(chain))})
 	return urlOf(listener), nil
 }
 
@@ -140,6 +141,8 @@ func (h *Host) httpServer(ctx context.Context) *http.Server {
 		BaseContext: func(l net.Listener) context.Context {
 			return context.WithValue(ctx, handlerKey{}, handlers[l.Addr().String()])
 		},
+		ConnContext: h.connections.admit,
+		ConnState:   h.connections.track,
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
 			GetCertificate: h.certificate.get,

@@ -55,13 +55,15 @@ func (h *Host) collect(s Scrape) {
 
 	served := h.server.Stats()
 	s.Gauge("watches", "Watches that are being served.", float64(served.Watches), nil)
+	s.Gauge("connections", "Connections of callers that are open, other than WebSockets.", float64(h.connections.open.Load()), nil)
 	const requestsHelp = "Requests, by the source of their answer."
 	s.Counter("requests_total", requestsHelp, float64(served.Mirrored), prometheus.Labels{"source": status.SourceMirror})
 	s.Counter("requests_total", requestsHelp, float64(served.Forwarded), prometheus.Labels{"source": status.SourceUpstream})
 	s.Counter("failed_requests_total", "Requests to which kubefan itself answered 5xx.", float64(served.Failed), nil)
 	s.Counter("limited_requests_total", "Requests refused for being over a limit.", float64(served.Limited), nil)
 	s.Counter("stalled_clients_total", "Requests dropped because the client stopped reading.", float64(served.Stalled), nil)
-	s.Gauge("request_memory_bytes", "Estimated memory that open requests have taken.", float64(served.Memory.Taken), nil)
+	s.Gauge("request_memory_bytes", "Estimated memory that open requests have taken.", float64(max(served.Memory.Taken-served.Compressed, 0)), nil)
+	s.Gauge("compressed_bytes", "Estimated memory of the objects that are kept compressed.", float64(served.Compressed), nil)
 	s.Gauge("backlog_bytes", "Estimated memory that is held for slow clients, old objects included.", float64(served.Memory.Backlog), nil)
 	s.Counter("dropped_backlogs_total", "Slow readers dropped to free memory.", float64(served.Memory.Dropped), nil)
 	s.Counter("sent_events_total", "Watch events sent to callers, initial states and bookmarks included.", float64(served.Events), nil)

@@ -73,13 +73,14 @@ type journal struct {
 func (j *journal) append(c *change) {
 	j.changes = append(j.changes, c)
 	j.size += c.size()
-	j.trim(c.at)
+	j.trim(c.at.Add(-JournalAge))
 }
 
-func (j *journal) trim(now time.Time) {
+// trim drops the changes that do not fit, and those that reached the mirror before a time.
+func (j *journal) trim(before time.Time) {
 	for len(j.changes) > 0 {
 		oldest := j.changes[0]
-		if (j.size <= j.limit || len(j.changes) == 1) && now.Sub(oldest.at) <= JournalAge {
+		if (j.size <= j.limit || len(j.changes) == 1) && !oldest.at.Before(before) {
 			return
 		}
 		j.floor, j.floorAt = oldest.rv, oldest.at

@@ -295,7 +295,7 @@ func (m *machine) UnchangedSince(t *rapid.T) {
 
 func (m *machine) Check(t *rapid.T) {
 	state := m.model.stateAt(m.model.rv)
-	want := Stats{Objects: len(state), Subscriptions: len(m.readers), StoreSize: m.model.storeSize(), JournalSize: m.model.journalSize()}
+	want := Stats{Objects: len(state), Changes: len(m.model.history) - m.model.dropped, Subscriptions: len(m.readers), StoreSize: m.model.storeSize(), JournalSize: m.model.journalSize()}
 	if got := m.mirror.Stats(); got != want || m.mirror.RV() != m.model.rv {
 		t.Fatalf("the mirror is at %d with %+v, want it at %d with %+v", m.mirror.RV(), got, m.model.rv, want)
 	}

@@ -237,13 +237,25 @@ func (m *Mirror) Trim(size int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.journal.limit = size
-	m.journal.trim(time.Now())
+	m.journal.trim(time.Now().Add(-JournalAge))
+}
+
+// TrimTo drops the changes that are older than all of another mirror's. If m has some of the same
+// objects, its journal then keeps hardly any alive that the other's does not.
+func (m *Mirror) TrimTo(other *Mirror) {
+	other.mu.RLock()
+	before := other.journal.floorAt
+	other.mu.RUnlock()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.journal.trim(before)
 }
 
 // Stats describes a mirror. Sizes are estimates of memory, in bytes.
 type Stats struct {
-	Objects, Subscriptions int
-	StoreSize, JournalSize int64
+	Objects, Changes, Subscriptions int
+	StoreSize, JournalSize          int64
 }
 
 // Stats returns the mirror's current figures.
@@ -252,6 +264,7 @@ func (m *Mirror) Stats() Stats {
 	defer m.mu.RUnlock()
 	return Stats{
 		Objects:       m.store.objects.Len(),
+		Changes:       len(m.journal.changes),
 		Subscriptions: m.subscribers.count,
 		StoreSize:     m.store.size,
 		JournalSize:   m.journal.size,

@@ -113,6 +113,16 @@ func (g *Graph) SetVolume(volume *corev1.PersistentVolume) []Change {
 // DeleteVolume removes the volume with this name, if there is one.
 func (g *Graph) DeleteVolume(name string) []Change { return g.replaceBinding(name, Ref{}, nil) }
 
+// Size estimates the memory of the graph, in bytes.
+func (g *Graph) Size() int64 {
+	const perEntry = 300
+	entries := len(g.pods) + len(g.bindings)
+	for _, objects := range g.objects {
+		entries += len(objects)
+	}
+	return int64(entries) * perEntry
+}
+
 // Sees reports whether a node sees an object.
 func (g *Graph) Sees(node string, ref Ref) bool {
 	n := g.nodes[node]

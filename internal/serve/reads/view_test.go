@@ -2,9 +2,12 @@ package reads
 
 import (
 	"testing"
+	"testing/synctest"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 
+	"github.com/kubefan/kubefan/internal/serve/wire"
 	"github.com/kubefan/kubefan/internal/testkit/fake"
 )
 
@@ -56,5 +59,37 @@ func TestPodsWatchOfItsViewEndsWithThePod(t *testing.T) {
 
 		x.expectEvents(w, "ERROR 403", "closed")
 		x.expect(secrets, "403", asPod...)
+	})
+}
+
+func TestGetInAViewIsProvenAtOnceByItsNameAndItsNodesPods(t *testing.T) {
+	withGateway(t, func(t *testing.T, x *fixture) {
+		x.Put(fake.Pod("p", "n1", "a"))
+		x.expect(secrets+"/a", "object a", x.inViewOf("n1"))
+		x.Stall(fake.IsFill)
+		x.Put(fake.Secret("b"), fake.Pod("elsewhere", "n2", "a")) // which the mirrors never hear of
+		start := time.Now()
+
+		x.expect(secrets+"/a", "object a", x.inViewOf("n1"))
+
+		if took := time.Since(start); took > 10*time.Millisecond {
+			t.Errorf("it took %v", took)
+		}
+		x.Delete(fake.Pod("p", "n1"))
+		x.expect(secrets+"/a", "503", x.inViewOf("n1"))
+	})
+}
+
+func TestTableIsNotMistakenForTheChangeThatItIsMadeFrom(t *testing.T) {
+	withGateway(t, func(t *testing.T, x *fixture) {
+		answer := x.serve("/api/v1/pods?watch=true&resourceVersion=4", x.inViewOf("n1"), header("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1"))
+		x.Put(fake.Pod("p", "n1"))
+		synctest.Wait()
+
+		events, _ := answer.Watch.Next(make([]wire.Event, 0, 1))
+
+		if _, shared := answer.Format.RunOf(events[0]); shared {
+			t.Error("a compressed stream would send the pod in place of its Table")
+		}
 	})
 }

@@ -20,6 +20,7 @@ type runCache struct {
 
 	mu       sync.Mutex // guards the fields below, and those of the runs that say so
 	byPlace  map[wire.Place]*cachedRun
+	taken    int64 // by all of those
 	sweeping bool
 }
 
@@ -76,7 +77,7 @@ func (c *runCache) find(run wire.Run) *cachedRun {
 			return nil
 		}
 		cached = &cachedRun{objects: run.Fingerprint(), taken: most}
-		c.byPlace[place] = cached
+		c.byPlace[place], c.taken = cached, c.taken+most
 	}
 	if cached.read = true; !c.sweeping {
 		c.sweeping = true
@@ -85,10 +86,17 @@ func (c *runCache) find(run wire.Run) *cachedRun {
 	return cached
 }
 
+// size returns the memory that the cache has taken.
+func (c *runCache) size() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.taken
+}
+
 // resize and remove require c.mu.
 func (c *runCache) resize(cached *cachedRun, size int64) {
 	c.memory.GiveSpare(cached.taken - size)
-	cached.taken = size
+	c.taken, cached.taken = c.taken+size-cached.taken, size
 }
 
 func (c *runCache) remove(place wire.Place) {

@@ -25,6 +25,8 @@ type Stats struct {
 	// Events and Bytes count what has been sent.
 	Events, Bytes int64
 	Memory        budget.Stats
+	// Compressed is the part of Memory.Taken that is runs of objects, and not requests.
+	Compressed int64
 }
 
 type counts struct {
@@ -41,7 +43,7 @@ func (s *Server) Stats() Stats {
 		Mirrored: c.mirrored.Load(), Forwarded: c.forwarded.Load(),
 		Failed: c.failed.Load(), Limited: c.limited.Load() + memory.Refused, Stalled: c.stalled.Load(),
 		Events: c.events.Load(), Bytes: c.bytes.Load(),
-		Memory: memory,
+		Memory: memory, Compressed: s.states.size() + s.changes.size(),
 	}
 }
 

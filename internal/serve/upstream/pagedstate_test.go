@@ -3,6 +3,7 @@ package upstream
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -99,5 +100,22 @@ func TestStateIsNotListedAgainOnceItHasBegun(t *testing.T) {
 		if e, _, err := s.Next(); !apierrors.IsInternalError(err) {
 			t.Errorf("got %s, %v; want the upstream's error", e.Type, err)
 		}
+	})
+}
+
+// With etcd 3.4, kube-apiserver accepts a streaming list and fails it in the first event.
+func TestStateIsListedIfTheWatchBeginsWithTheErrorOfAnOldEtcd(t *testing.T) {
+	withClient(t, func(t *testing.T, server *fake.Server, c *Client) {
+		server.Put(fake.Secret("a"))
+		server.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+			if fake.IsFill(r) {
+				_, _ = w.Write(wire.JSON.AppendFrame(nil, wire.JSON.ErrorEvent(errOldEtcd.Status())))
+			}
+			return fake.IsFill(r)
+		})
+		of := secretsIn(wire.JSON)
+		of.Kind = "Secret"
+
+		expectSecretEvents(t, open(t, c, of, 0), "ADDED a 2", "end of state 2")
 	})
 }

@@ -287,3 +287,20 @@ func (p *projection) dropIdle(now time.Time) {
 		p.reset(why)
 	}
 }
+
+// measure returns the memory of the graph and the Members, without the objects that they share
+// with the mirrors. It first has the Members let go of the old ones that the mirrors have.
+func (p *projection) measure() (size int64) {
+	const perMembers, perObject, perChange = 2 << 10, 400, 250
+	if p.graph != nil {
+		size = p.graph.Size()
+	}
+	for _, src := range p.objectInputs {
+		for _, members := range src.byNode {
+			members.Mirror.TrimTo(src.feed.Mirror)
+			held := members.Mirror.Stats()
+			size += int64(perMembers + held.Objects*perObject + held.Changes*perChange)
+		}
+	}
+	return size
+}

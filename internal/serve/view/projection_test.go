@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -208,3 +209,25 @@ type noLeases struct{}
 
 func (noLeases) Lose(string, schema.GroupResource, string, string)                  {}
 func (noLeases) LoseUnless(func(string, schema.GroupResource, string, string) bool) {}
+
+func TestViewCountsItsMemoryAndKeepsNoOldObjectThatTheMirrorHasLetGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture()
+		f.writeSecret(t, watch.Added, "a")
+		f.writePod(t, watch.Added, "a")
+		slow, quiet := f.watch(t), f.measure()
+		for range 10 {
+			time.Sleep(time.Second)
+			f.writeSecret(t, watch.Modified, "a")
+			f.catchUp()
+		}
+		busy := f.measure()
+
+		f.objects.Mirror.Trim(0)
+
+		if trimmed := f.measure(); quiet == 0 || busy <= quiet || trimmed >= busy {
+			t.Errorf("it counts %d bytes, then %d with changes and %d once the mirror has dropped those", quiet, busy, trimmed)
+		}
+		f.expect(t, slow, "410")
+	})
+}

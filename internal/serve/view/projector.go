@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -33,6 +34,7 @@ type Projector struct {
 	// Only Run touches the projection. Others send it work.
 	work  chan func(*projection)
 	woken wakeup.Signal
+	size  atomic.Int64 // as last measured
 }
 
 // Leases are the permissions of nodes, which the Node authorizer grants for the same
@@ -56,7 +58,7 @@ func (v *Projector) Run(ctx context.Context) {
 	defer p.reset("the gateway is stopping")
 	ticker := time.NewTicker(membersIdleTimeout / 2)
 	defer ticker.Stop()
-	for {
+	for measure := time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -67,9 +69,14 @@ func (v *Projector) Run(ctx context.Context) {
 			work(p)
 		case now := <-ticker.C:
 			p.dropIdle(now)
+		case <-measure:
+			v.size.Store(p.measure())
 		}
 	}
 }
+
+// Memory estimates what the views take beside the mirrors, in bytes.
+func (v *Projector) Memory() int64 { return v.size.Load() }
 
 // Source is as in NodeObjects. For Pods and Nodes it is the whole feed.
 func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.Source, error) {
