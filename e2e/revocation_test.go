@@ -177,6 +177,31 @@ func TestWatchOutlivesOneOfTwoGrants(t *testing.T) {
 	s.expect(t, "ADDED b")
 }
 
+func TestWatchesByNameShareALeaseAndEachKeepsWhatItIsGrantedByName(t *testing.T) {
+	t.Parallel()
+	between, r := startInterceptor(t), newTenant(t)
+	grant(t, r.namespace, r.subject, allow("watch", "configmaps", "n9"))
+	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}})
+	p := g.pair(t, r.config)
+	named := func(i int) request { return watchOf(r.path, anyVersion, fmt.Sprint("fieldSelector=metadata.name=n", i)) }
+	var watches []*stream
+	for i := range 10 {
+		watches = append(watches, p.gateway.watch(t, named(i)))
+	}
+	if got := between.reviews.Load(); got > 4 {
+		t.Errorf("ten watches took %d reviews, want one for the first and one for the rest", got)
+	}
+
+	remove(t, r.binding)
+
+	for i, s := range watches[:9] {
+		s.expectRevoked(t)
+		p.direct.do(t, named(i)).expectStatus(t, http.StatusForbidden)
+	}
+	create(t, configMap(r.namespace, "n9"))
+	watches[9].expect(t, "ADDED n9")
+}
+
 func TestUnrelatedRBACChangeCausesNoReview(t *testing.T) {
 	t.Parallel()
 	between := startInterceptor(t)
