@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [browser, controllermanager]
+  build-tags: [browser, controllermanager, kubelet]
   allow-serial-runners: true # wait for a run in another terminal, rather than fail
 
 linters:

@@ -76,6 +76,10 @@ test-gc: ## Compare package gc with kube-controller-manager, or as in: make test
 	@go run ./internal/sandbox/prebuild -controller-manager
 	go test -v -count 1 -timeout 20m -tags controllermanager ./gc -run TestKubeControllerManager -seed $(SEED)
 
+.PHONY: test-kubelet
+test-kubelet: kubelets helm ## Test the gateway and kubefan node with real kubelets, on Linux
+	go test -race -v -count 1 -tags kubelet ./e2e -run TestRealKubelet
+
 .PHONY: soak
 soak: control-plane ## Inject random faults for half an hour, or as in: make soak SOAK=5m SEED=7
 	@mkdir -p bin
@@ -95,17 +99,21 @@ fuzz: ## Run each fuzz target for a while, or as in: make fuzz FUZZTIME=10m
 lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint
 	@unformatted=$$(gofmt -l $(PACKAGES:/...=)) || exit 1; \
 	if [ -n "$$unformatted" ]; then echo "Run: gofmt -w" $$unformatted >&2; exit 1; fi
-	go vet -tags browser,controllermanager $(PACKAGES)
+	go vet -tags browser,controllermanager,kubelet $(PACKAGES)
 	$(GOLANGCI_LINT) run $(PACKAGES)
 
 .PHONY: bench
-bench: control-plane ## Measure kubefan against kube-apiserver
+bench: kubelets ## Measure kubefan against kube-apiserver
 	go run ./bench
 
 # A step of its own, so that a cold build does not count against go test's timeout.
 .PHONY: control-plane
 control-plane: ## Build etcd, kube-apiserver and kubectl once, and print their folder
 	@go run ./internal/sandbox/prebuild
+
+.PHONY: kubelets
+kubelets: ## Build the control plane, a hollow kubelet and kube-scheduler once
+	@go run ./internal/sandbox/prebuild -kubelets
 
 .PHONY: helm
 helm: $(HELM) ## Build bin/helm, which the chart's tests run

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,8 @@ const (
 	servingKeyFile        = "apiserver.key"
 	proxyCertFile         = "front-proxy-client.crt"
 	proxyKeyFile          = "front-proxy-client.key"
+	kubeletClientCertFile = "kubelet-client.crt"
+	kubeletClientKeyFile  = "kubelet-client.key"
 	serviceAccountKeyFile = "service-account.key"
 	tokenFile             = "tokens.csv"
 )
@@ -132,6 +135,8 @@ func (s *Sandbox) apiServerFlags(port reservedPort, args []string) []string {
 		"--allow-privileged=true",
 		// A test can stand in for a kubelet by giving its Node a loopback address.
 		"--kubelet-preferred-address-types=InternalIP",
+		"--kubelet-client-certificate=" + s.path(kubeletClientCertFile),
+		"--kubelet-client-key=" + s.path(kubeletClientKeyFile),
 	}
 	replaced := func(flag string) bool {
 		name, _, _ := strings.Cut(flag, "=")
@@ -158,21 +163,31 @@ func (s *Sandbox) writeAPIServerKeys() (err error) {
 	if err != nil {
 		return err
 	}
+	kubeletClient, err := s.clusterCA.issueClient("kube-apiserver-kubelet-client", "system:masters")
+	if err != nil {
+		return err
+	}
 	serviceAccountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
 		return err
 	}
-	for name, content := range map[string][]byte{
+	return writeFiles(s.dir, map[string][]byte{
 		clusterCAFile:         s.clusterCA.certPEM(),
 		frontProxyCAFile:      s.frontProxyCA.certPEM(),
 		servingCertFile:       serving.cert,
 		servingKeyFile:        serving.key,
 		proxyCertFile:         proxy.cert,
 		proxyKeyFile:          proxy.key,
+		kubeletClientCertFile: kubeletClient.cert,
+		kubeletClientKeyFile:  kubeletClient.key,
 		serviceAccountKeyFile: serviceAccountKey,
 		tokenFile:             fmt.Appendf(nil, "%s,%s,%[2]s-uid,system:masters\n", s.adminToken, adminUser),
-	} {
-		if err := os.WriteFile(s.path(name), content, 0o600); err != nil {
+	})
+}
+
+func writeFiles(dir string, files map[string][]byte) error {
+	for name, content := range files {
+		if err := os.WriteFile(filepath.Join(dir, name), content, 0o600); err != nil {
 			return err
 		}
 	}

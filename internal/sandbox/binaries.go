@@ -42,11 +42,23 @@ func EnsureBinaries(ctx context.Context, progress io.Writer) (Binaries, error) {
 // EnsureControllerManager does the same for kube-controller-manager, and returns its path.
 // envtest's assets lack it, so it is also built where KUBEBUILDER_ASSETS does not hold it.
 func EnsureControllerManager(ctx context.Context, progress io.Writer) (string, error) {
+	dir, err := controllerManager.findOrBuild(ctx, progress)
+	return filepath.Join(dir, "kube-controller-manager"), err
+}
+
+// EnsureKubelets does the same for the hollow kubelet and kube-scheduler, and returns their paths.
+func EnsureKubelets(ctx context.Context, progress io.Writer) (kubelet, scheduler string, err error) {
+	dir, err := kubelets.findOrBuild(ctx, progress)
+	return filepath.Join(dir, "hollow-kubelet"), filepath.Join(dir, "kube-scheduler"), err
+}
+
+// findOrBuild returns KUBEBUILDER_ASSETS if that holds the bundle, and otherwise the bundle's own folder.
+func (b bundle) findOrBuild(ctx context.Context, progress io.Writer) (string, error) {
 	dir, err := assets()
-	if err == nil && (dir == "" || controllerManager.isIn(dir) != nil) {
-		dir, err = controllerManager.ensure(ctx, progress)
+	if err == nil && (dir == "" || b.isIn(dir) != nil) {
+		return b.ensure(ctx, progress)
 	}
-	return filepath.Join(dir, controllerManager.programs[0].name), err
+	return dir, err
 }
 
 // assets returns the absolute path in KUBEBUILDER_ASSETS, or nothing.

@@ -30,18 +30,24 @@ var (
 	moduleSums []byte
 )
 
+//go:embed hollow/main.go
+var hollowKubeletSource []byte
+
 // kubernetesVersion is the version that moduleFile pins.
 var kubernetesVersion = version.MustParseSemantic(
 	string(regexp.MustCompile(`k8s\.io/kubernetes (v\S+)`).FindSubmatch(moduleFile)[1]))
 
-// A program is one of the tools of moduleFile.
+// A program is one of the tools of moduleFile, or else the bundle's own sourceFile.
 type program struct{ name, importPath string }
+
+const sourceFile = "main.go"
 
 // A bundle is some programs that are built together, into one folder.
 type bundle struct {
 	name, title string
 	duration    string // of a cold build on two cores
 	programs    []program
+	source      []byte // of sourceFile, if that is among the programs
 }
 
 var (
@@ -49,10 +55,14 @@ var (
 		{"etcd", "go.etcd.io/etcd/server/v3"},
 		{"kube-apiserver", "k8s.io/kubernetes/cmd/kube-apiserver"},
 		{"kubectl", "k8s.io/kubernetes/cmd/kubectl"},
-	}}
+	}, nil}
 	controllerManager = bundle{"controllermanager", "kube-controller-manager", "a minute more than the control plane", []program{
 		{"kube-controller-manager", "k8s.io/kubernetes/cmd/kube-controller-manager"},
-	}}
+	}, nil}
+	kubelets = bundle{"kubelets", "a hollow kubelet and kube-scheduler", "a minute more than the control plane", []program{
+		{"hollow-kubelet", sourceFile},
+		{"kube-scheduler", "k8s.io/kubernetes/cmd/kube-scheduler"},
+	}, hollowKubeletSource}
 )
 
 // heartbeat is how often a long step of the build says that it is still going.
@@ -66,7 +76,7 @@ func linkerFlags() string {
 
 // folder is named after everything that decides its contents.
 func (b bundle) folder() string {
-	digest := sha256.Sum256(slices.Concat(moduleFile, moduleSums, []byte(linkerFlags())))
+	digest := sha256.Sum256(slices.Concat(moduleFile, moduleSums, []byte(linkerFlags()), b.source))
 	return fmt.Sprintf("%s-v%s-%s-%s-%x", b.name, kubernetesVersion, runtime.GOOS, runtime.GOARCH, digest[:6])
 }
 
@@ -161,8 +171,7 @@ func lockFile(ctx context.Context, path string, progress io.Writer) (*os.File, e
 func (b bundle) build(ctx context.Context, workDir string, progress io.Writer) error {
 	err := errors.Join(
 		os.MkdirAll(filepath.Join(workDir, "tmp"), 0o750),
-		os.WriteFile(filepath.Join(workDir, "go.mod"), moduleFile, 0o600),
-		os.WriteFile(filepath.Join(workDir, "go.sum"), moduleSums, 0o600),
+		writeFiles(workDir, map[string][]byte{"go.mod": moduleFile, "go.sum": moduleSums, sourceFile: b.source}),
 	)
 	if err != nil {
 		return err

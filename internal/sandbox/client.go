@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -15,7 +16,7 @@ type Client struct {
 	process *process
 }
 
-// StartClient runs a program with a last argument of --kubeconfig, for config. The caller must Kill it.
+// StartClient runs a program with a last argument of --kubeconfig, for config, until Kill or Stop.
 func (s *Sandbox) StartClient(config *rest.Config, path string, args ...string) (*Client, error) {
 	dir, err := os.MkdirTemp(s.dir, filepath.Base(path)+"-")
 	if err != nil {
@@ -31,7 +32,20 @@ func (s *Sandbox) StartClient(config *rest.Config, path string, args ...string) 
 	if err != nil {
 		return nil, err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.clients = append(s.clients, p)
 	return &Client{process: p}, nil
+}
+
+func (s *Sandbox) killClients() (err error) {
+	s.mu.Lock()
+	clients := s.clients
+	s.mu.Unlock()
+	for _, p := range clients {
+		err = errors.Join(err, p.kill())
+	}
+	return err
 }
 
 // StartGarbageCollector runs kube-controller-manager with its garbage collector and no other

@@ -1,6 +1,6 @@
 // Package sandbox runs a real etcd and kube-apiserver on loopback, for the demo, the tests and
-// the benchmarks. There is no scheduler or kubelet, and no controller manager but the one that
-// StartGarbageCollector runs for comparison.
+// the benchmarks. There is no scheduler, kubelet or controller manager but those that
+// StartScheduler, StartKubelet and StartGarbageCollector run.
 //
 // It owns the two processes itself, rather than through envtest, because its callers need what
 // envtest hides: process ids to measure, a crash and a restart on the same port, an etcd restore,
@@ -19,6 +19,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 )
 
@@ -50,6 +51,9 @@ type Sandbox struct {
 
 	// The latest process of each kind, which may have exited.
 	etcd, apiServer atomic.Pointer[process]
+
+	mu      sync.Mutex // guards clients
+	clients []*process
 }
 
 // Start returns a control plane that is ready for requests, building it first if need be.
@@ -96,9 +100,9 @@ func (s *Sandbox) start(ctx context.Context) (err error) {
 	return s.StartAPIServer(ctx)
 }
 
-// Stop ends both processes and waits for them. It may be called more than once.
+// Stop ends both processes and every Client, and waits for them. It may be called more than once.
 func (s *Sandbox) Stop() error {
-	if err := s.killBoth(); err != nil {
+	if err := errors.Join(s.killClients(), s.killBoth()); err != nil {
 		return err
 	}
 	for _, port := range s.ports() {

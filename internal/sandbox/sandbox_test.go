@@ -178,8 +178,10 @@ func testRestoreTakesTheRevisionBack(t *testing.T, s *Sandbox) {
 }
 
 func testStopLeavesNothing(t *testing.T, s *Sandbox) {
+	client, err := s.StartClient(s.Admin(), "sh", "-c", "exec sleep 600")
+	check(t, err)
 	check(t, s.Stop())
-	if alive(s.APIServerPID()) || alive(s.etcd.Load().pid()) {
+	if alive(s.APIServerPID()) || alive(s.etcd.Load().pid()) || alive(client.PID()) {
 		t.Error("a process is alive after Stop")
 	}
 	if _, err := os.Stat(s.dir); !os.IsNotExist(err) {
