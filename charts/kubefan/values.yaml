@@ -30,9 +30,12 @@ mirror:
   # A get of these may be answered from the mirror, and so be a moment old.
   cachedGets: []
 
-# Lets the gateway forward for callers that have a client certificate or come through the APIService.
-# It can then act as anybody, which makes it a cluster administrator.
 impersonation:
+  # Lets the gateway forward for kubelets. It can then act as any node, and as nobody else.
+  # The cluster must have the feature gate ConstrainedImpersonation on, as it is by default from 1.36.
+  nodes: false
+  # Lets the gateway forward for all callers that have a client certificate or come through the APIService.
+  # It can then act as anybody, which makes it a cluster administrator.
   enabled: false
   # The keys of the extra fields that those callers carry. These are kube-apiserver's own.
   userExtras:

@@ -36,3 +36,15 @@ subjects:
   (dict "apiGroups" (list "") "resources" (list "groups" "serviceaccounts" "users") "verbs" (list "impersonate"))
   (dict "apiGroups" (list "authentication.k8s.io") "resources" $details "verbs" (list "impersonate")))) }}
 {{- end }}
+
+{{- if .Values.impersonation.nodes }}
+{{- /* The wildcards grant nothing by themselves: the request must also be one that the node may make. */}}
+{{- $verbs := list }}
+{{- range list "get" "list" "watch" "create" "update" "patch" "delete" "deletecollection" }}
+  {{- $verbs = append $verbs (print "impersonate-on:arbitrary-node:" .) }}
+{{- end }}
+{{- include "kubefan.grant" (list . "gateway" "-node-impersonation" (list
+  (dict "apiGroups" (list "authentication.k8s.io") "resources" (list "nodes") "verbs" (list "impersonate:arbitrary-node"))
+  (dict "apiGroups" (list "*") "resources" (list "*") "verbs" $verbs)
+  (dict "nonResourceURLs" (list "*") "verbs" (list "impersonate-on:arbitrary-node:get")))) }}
+{{- end }}
