@@ -18,6 +18,7 @@ import (
 )
 
 // startKubeletPod starts a stand-in kubelet on loopback and returns a pod that is bound to it.
+// The sandbox's real kubelet runs no process to execute a command in or to forward a port to.
 func startKubeletPod(t *testing.T) *corev1.Pod {
 	t.Helper()
 	kubelet := http.NewServeMux()

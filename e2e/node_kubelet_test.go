@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bufio"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -22,6 +21,8 @@ import (
 const statsPath = "/apis/node.kubefan.io/v1alpha1/stats"
 
 // A standInKubelet has the real one's routes for logs and the summary, and admits one token.
+// It shows what a real one cannot: how often and with what query it was asked, and a field
+// that a later version adds. realkubelet_test.go has the rest.
 type standInKubelet struct {
 	options node.Options
 	asked   atomic.Int64
@@ -104,25 +105,11 @@ func TestNodeAPIAsksTheKubeletAsTheCaller(t *testing.T) {
 			t.Errorf("got %s, want the kubelet's refusal", a)
 		}
 	})
-	t.Run("logs", func(t *testing.T) {
+	t.Run("a log's options are passed on", func(t *testing.T) {
 		k := newKubectl(t, n.configFor(cluster.Admin()), own.namespace)
 		const want = "[limitBytes=99&previous=true&sinceTime=2020-01-01T00%3A00%3A00Z&tailLines=3&timestamps=true] log of side\n"
 		if got := k.run(t, "logs two -c side --tail=3 --limit-bytes=99 --previous --timestamps --since-time=2020-01-01T00:00:00Z", ""); got != want {
 			t.Errorf("kubectl logs printed %q, want %q", got, want)
-		}
-		followed, err := local.begin(t.Context(), logOf("here", "follow=1"))
-		must(t, err)
-		defer followed.Body.Close()
-		if got, err := bufio.NewReader(followed.Body).ReadString('\n'); got != "[follow=true] log of main\n" {
-			t.Errorf("a followed log began with %q (%v)", got, err)
-		}
-		socket := connect(t, overHTTP1(n.configFor(cluster.Admin()))).watchOverWebSocket(t, logOf("here"))
-		var got []byte
-		for _, e := range socket.rest(t) {
-			got = append(got, e.frame...)
-		}
-		if string(got) != "[] log of main\n" {
-			t.Errorf("the log on a WebSocket is %q", got)
 		}
 	})
 	t.Run("stats", func(t *testing.T) {

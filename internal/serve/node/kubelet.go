@@ -85,6 +85,9 @@ func (c *kubeletClient) get(ctx context.Context, token, path string, query url.V
 	switch resp.StatusCode {
 	case http.StatusBadRequest:
 		return nil, apierrors.NewBadRequest(said)
+	case http.StatusUnprocessableEntity:
+		// The kubelet alone checks a log's stream, and does not say which option is wrong.
+		return nil, apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, about, name, said, 0, true)
 	case http.StatusNotFound:
 		return nil, apierrors.NewNotFound(about, name)
 	case http.StatusUnauthorized, http.StatusForbidden:
