@@ -60,6 +60,7 @@ var scenarios = []scenario{
 	{"view-graph", viewGraph},
 	{"view-agents", viewAgents},
 	{"node-api", nodeAPI},
+	{"kubelets", kubeletsStartPods},
 	{"gc-new-crd", onOwnCluster(cascadeFromNewCRD)},
 	{"gc-cascade", onOwnCluster(largeCascade)},
 	{"gc-memory", onOwnCluster(collectorMemory)},
