@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// kubeletApps is how many apps the pods belong to, in turn.
-	kubeletApps = 10
+	// podsPerApp is how many pods in a row belong to one app, as those of a Deployment do.
+	podsPerApp = 20
 	// The objects that every pod uses.
 	rootCAConfigMap, pullSecret = "kube-root-ca.crt", "registry"
 
@@ -143,7 +143,7 @@ func (c *cluster) runPods(ctx context.Context, n int) (time.Duration, error) {
 	return time.Since(began), err
 }
 
-func kubeletApp(pod int) string { return fmt.Sprint("app-", pod%kubeletApps) }
+func kubeletApp(pod int) string { return fmt.Sprint("app-", pod/podsPerApp) }
 
 // podWithMounts returns a pod that mounts a Secret and a ConfigMap of its own, and one of each of its
 // app's. Like most pods it also has a pull secret, and a token with the cluster's CA.
@@ -182,9 +182,10 @@ func (c *cluster) createMountedObjects(ctx context.Context, n int) error {
 	}
 	return errors.Join(secret(pullSecret), configMap(rootCAConfigMap),
 		inParallel(n, 8, func(i int) error { return errors.Join(secret(podName(i)), configMap(podName(i))) }),
-		inParallel(kubeletApps, 8, func(i int) error {
-			_, err := core.ServiceAccounts(podNamespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: kubeletApp(i)}}, options)
-			return errors.Join(err, secret(kubeletApp(i)), configMap(kubeletApp(i)))
+		inParallel((n+podsPerApp-1)/podsPerApp, 8, func(i int) error {
+			app := kubeletApp(i * podsPerApp)
+			_, err := core.ServiceAccounts(podNamespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: app}}, options)
+			return errors.Join(err, secret(app), configMap(app))
 		}))
 }
 

@@ -102,8 +102,7 @@ func configure() (*options.KubeletFlags, *kubeletconfig.KubeletConfiguration, er
 	config.EvictionHard, config.LocalStorageCapacityIsolation = nil, false
 	config.ContainerLogMonitorInterval.Duration = 24 * time.Hour // rotation fails on the fake OS
 
-	// Now and then a container of the fake runtime is reported as running only at its pod's next
-	// periodic sync. This is kubemark's period; a kubelet's is a minute.
+	// This is kubemark's period. With a kubelet's, a lost status would hold up a test for a minute.
 	config.SyncFrequency.Duration = 10 * time.Second
 	return flags, config, nil
 }
@@ -166,6 +165,13 @@ func (r containerRuntime) CreateContainer(ctx context.Context, sandboxID string,
 	r.Containers[id].LogPath = log
 	r.FakeContainerStats[id] = &cri.ContainerStats{Attributes: &cri.ContainerAttributes{Id: id, Metadata: container.Metadata}}
 	return id, nil
+}
+
+// StartContainer takes about as long as a real runtime does. The kubelet reports a new pod's sandbox
+// in the background, and that report can overwrite the status of a container that starts at once.
+func (r containerRuntime) StartContainer(ctx context.Context, id string) error {
+	time.Sleep(100 * time.Millisecond)
+	return r.FakeRuntimeService.StartContainer(ctx, id)
 }
 
 // A machine has one sample for any cgroup. Without it the kubelet has no summary to give.
