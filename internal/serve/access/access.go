@@ -73,7 +73,9 @@ type Controller struct {
 	graph      Graph // nil if there is none
 	nodeLosses times[reference]
 	nodeReads  times[nodeRead] // that the Node authorizer has allowed
-	nodeGrants wakeup.Signal
+	// firstNodeReads has a channel for each nodeRead whose first review is under way, which is then closed.
+	firstNodeReads sync.Map
+	nodeGrants     wakeup.Signal
 }
 
 // New returns a controller that asks the upstream. It must Run before it is used.

@@ -102,6 +102,7 @@ func (q *inquiry) review(ctx context.Context, a authorizer.Attributes) (allowed 
 	if q.beforeReview != nil {
 		q.beforeReview(asked)
 	}
+	defer q.awaitFirstNodeRead(ctx, asked)()
 	if seen, allowed := q.allowedByGraph(ctx, asked); allowed {
 		q.restOn(seen)
 		q.grant.standing = max(q.grant.standing, unwatched)

@@ -89,16 +89,51 @@ func (q *inquiry) noteNodeRead(allowed check, reason string) {
 	}
 }
 
+// mayUseGraph reports whether the graph could spare the review of a check. With a webhook it cannot,
+// since that may allow one name and deny another.
+func (c *Controller) mayUseGraph(asked check) bool {
+	return c.graph != nil && asked.restsOnGraph() && c.rbac.isOnlyAuthorizer()
+}
+
+// precedent returns when the Node authorizer last allowed a read of the kind of a check, and whether that still counts.
+func (q *inquiry) precedent(asked check) (seen time.Time, counts bool) {
+	c := q.controller
+	seen = c.nodeReads.get(q.nodeReadOf(asked))
+	return seen, time.Since(seen) < c.options.ReauthorizeAfter/2 && c.rbac.watchedSince(seen)
+}
+
+// awaitFirstNodeRead waits for a review that may set the precedent for a check, since a kubelet opens
+// its watches all at once. If none is under way, others wait for this check until done is called.
+func (q *inquiry) awaitFirstNodeRead(ctx context.Context, asked check) (done func()) {
+	c, kind := q.controller, q.nodeReadOf(asked)
+	if !c.mayUseGraph(asked) {
+		return func() {}
+	} else if _, counts := q.precedent(asked); counts {
+		return func() {}
+	}
+	reviewed := make(chan struct{})
+	if first, underWay := c.firstNodeReads.LoadOrStore(kind, reviewed); underWay {
+		select {
+		case <-first.(chan struct{}):
+		case <-ctx.Done():
+		}
+		return func() {}
+	}
+	return func() {
+		c.firstNodeReads.Delete(kind)
+		close(reviewed)
+	}
+}
+
 // allowedByGraph reports whether a check needs no review, because the graph gives the node that
 // object and the Node authorizer has recently allowed it such a read. It also returns when that was.
 func (q *inquiry) allowedByGraph(ctx context.Context, asked check) (seen time.Time, allowed bool) {
-	c := q.controller
-	// A webhook may allow one name and deny another.
-	if c.graph == nil || !asked.restsOnGraph() || !c.rbac.isOnlyAuthorizer() {
+	if !q.controller.mayUseGraph(asked) {
 		return seen, false
 	}
-	seen, r := c.nodeReads.get(q.nodeReadOf(asked)), asked.reference()
-	return seen, time.Since(seen) < c.options.ReauthorizeAfter/2 && c.rbac.watchedSince(seen) && c.graph.Refers(ctx, r.node, r.resource, r.namespace, r.name)
+	seen, counts := q.precedent(asked)
+	r := asked.reference()
+	return seen, counts && q.controller.graph.Refers(ctx, r.node, r.resource, r.namespace, r.name)
 }
 
 // times are when some things last happened. The zero value works, and is safe for concurrent use.

@@ -3,9 +3,11 @@ package access
 import (
 	"context"
 	"net/http"
+	"sync"
 	"testing"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -105,6 +107,26 @@ func TestNodeNeedsNoReviewOfWhatItsPodsReferToOnceItHasHadOne(t *testing.T) {
 		x.expect(get("n1", byName+"third"), http.StatusOK)
 		fake.Pass(reauthorizeAfter / 2)
 		x.expect(get("n1", byName+"third"), http.StatusForbidden)
+	})
+}
+
+func TestWatchesThatANodeOpensAtOnceNeedOneReview(t *testing.T) {
+	withController(t, func(_ *testing.T, x *fixture) {
+		graph := namedGraph{"a": true, "b": true, "c": true, "d": true}
+		x.c.UseGraph(graph)
+		x.SetToken("n1", fake.User("system:node:n1", "system:nodes"))
+		x.AllowIf(func(*authorizationv1.ResourceAttributes) bool {
+			time.Sleep(10 * time.Millisecond)
+			return true
+		})
+		var watches sync.WaitGroup
+		for name := range graph {
+			watches.Go(func() {
+				x.expect(get("n1", "/api/v1/namespaces/a/secrets?watch=true&fieldSelector=metadata.name="+name), http.StatusOK)
+			})
+		}
+		watches.Wait()
+		x.expectReviews(1, 1)
 	})
 }
 

@@ -236,6 +236,30 @@ func TestReaderInALoopIsNotHeldUp(t *testing.T) {
 	})
 }
 
+func TestWatchesThatOpenOneByOneShareRounds(t *testing.T) {
+	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
+		const seconds, perSecond = 5, 40
+		f := x.open()
+		var readers sync.WaitGroup
+		for i := range seconds * perSecond {
+			time.Sleep(time.Second / perSecond)
+			x.WriteElsewhere()
+			readers.Go(func() {
+				want := x.nowOfName(fmt.Sprint("s", i))
+				want.OpensWatch = true
+				if _, err := f.Prove(t.Context(), want); err != nil || time.Since(want.Arrived) > 2*roundInterval {
+					t.Errorf("a watch got %v after %v", err, time.Since(want.Arrived))
+				}
+			})
+		}
+		readers.Wait()
+
+		if lists, most := x.Count(isComparison)+x.Count(isBarrier), int(seconds*time.Second/roundInterval)+roundBurst+1; lists > most {
+			t.Errorf("the watches cost %d lists, want at most %d", lists, most)
+		}
+	})
+}
+
 func TestReadPastTheBudgetIsAnsweredElsewhereFromItsBarrier(t *testing.T) {
 	withPool(t, PoolOptions{ComparisonBudget: requestCost}, func(t *testing.T, x *fixture) {
 		f := x.open()

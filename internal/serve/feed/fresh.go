@@ -110,7 +110,7 @@ func (c *comparison) isOf(want Freshness) bool {
 // cluster does not reach in a few seconds, the error is kube-apiserver's 504.
 func (f *Feed) ask(ctx context.Context, s scope, want Freshness, essential bool) (*comparison, error) {
 	for deadline := time.Now().Add(FutureTimeout); ; f.reaches(ctx, want.RV, retryInterval) {
-		d := f.join(s, essential)
+		d := f.join(s, want, essential)
 		if _, err := upstream.Await(ctx, d.answered, f.rounds.progress.StalledFor); err != nil {
 			return nil, err
 		} else if d.err != nil || d.answer.rv >= want.RV {

@@ -17,8 +17,8 @@ import (
 // rounds: all who arrive during one share the lists of the next.
 
 const (
-	// roundInterval spaces the rounds that have several readers, after a burst of them. On a
-	// cluster that is being written, kube-apiserver would hold a list for 100 ms after the last.
+	// roundInterval spaces the paced rounds, after a burst of them. On a cluster that
+	// is being written, kube-apiserver would hold a list for 100 ms after the last.
 	roundInterval = 125 * time.Millisecond
 	roundBurst    = 8
 	// budgetBurst is for how long the budget of compared objects can be saved up.
@@ -32,14 +32,14 @@ const DefaultComparisonBudget = 100 * requestCost
 
 // rounds are the state of a feed's rounds.
 type rounds struct {
-	pace     *rate.Limiter // of the rounds with several readers
+	pace     *rate.Limiter // of the paced rounds
 	budget   *rate.Limiter // of the cost of comparisons
 	progress upstream.Progress
 
 	mu      sync.Mutex // guards the fields below
 	running bool
 	next    map[scope]*demand
-	readers int // of next
+	paced   bool // whether next has several readers, or one that opens a watch
 }
 
 func newRounds(objectsPerSecond int) *rounds {
@@ -70,10 +70,11 @@ func answer(demands []*demand, c *comparison, err error) {
 }
 
 // join adds a reader to the next round.
-func (f *Feed) join(s scope, essential bool) *demand {
+func (f *Feed) join(s scope, want Freshness, essential bool) *demand {
 	r := f.rounds
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.paced = r.next != nil || want.OpensWatch
 	if r.next == nil {
 		r.next = map[scope]*demand{}
 	}
@@ -83,15 +84,15 @@ func (f *Feed) join(s scope, essential bool) *demand {
 		r.next[s] = d
 	}
 	d.essential = d.essential || essential
-	if r.readers++; !r.running {
+	if !r.running {
 		r.running = true
 		go f.runRounds()
 	}
 	return d
 }
 
-// runRounds starts one round after another for as long as readers join them. A reader who is
-// alone does not slow the pace, so a client that reads in a loop is not held up.
+// runRounds starts one round after another for as long as readers join them. A get or list that
+// is alone does not slow the pace, so a client that reads in a loop is not held up.
 func (f *Feed) runRounds() {
 	r := f.rounds
 	for {
@@ -99,12 +100,12 @@ func (f *Feed) runRounds() {
 			f.pause(time.Duration(lacking*float64(roundInterval)) + time.Microsecond)
 		}
 		r.mu.Lock()
-		demands, readers := slices.Collect(maps.Values(r.next)), r.readers
-		r.next, r.readers, r.running = nil, 0, readers > 0
+		demands, paced := slices.Collect(maps.Values(r.next)), r.paced
+		r.next, r.running = nil, len(demands) > 0
 		r.mu.Unlock()
-		if readers == 0 {
+		if len(demands) == 0 {
 			return
-		} else if readers > 1 {
+		} else if paced {
 			r.pace.Allow()
 		}
 

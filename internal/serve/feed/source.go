@@ -52,6 +52,8 @@ type Freshness struct {
 	Selector *selector.Selector
 	// OneOfMany says that many other reads of the resource arrived with this one, and will ask after it.
 	OneOfMany bool
+	// OpensWatch says that the read will last, so that its start may wait for other readers.
+	OpensWatch bool
 	// ForBookmark says that the read has been answered, and only wants its watch to make progress.
 	// A proof of the state alone is of no use for that.
 	ForBookmark bool

@@ -21,7 +21,7 @@ func needs(warm []feed.WarmResource) []host.Need {
 		host.Needing(host.Following, "custom resources, or built-in ones that are newer than this build, are forwarded",
 			catalog.Definitions.GroupResource().String(), catalog.APIServices.GroupResource().String()),
 		host.Authorities,
-		host.Needing([]string{"impersonate"}, "callers with a client certificate can read from mirrors, but their other requests get 503",
+		host.Needing([]string{"impersonate"}, "callers with a client certificate can read from mirrors, but their other requests get 503, except those of nodes if it may impersonate nodes",
 			"users", "groups", "uids."+authenticationv1.GroupName, "userextras."+authenticationv1.GroupName+"/"+user.CredentialIDKey),
 	}
 	for _, w := range warm {

@@ -230,7 +230,7 @@ func (q *query) setPage(options *internalversion.ListOptions) error {
 const keyBase = "/resource"
 
 func (q *query) setWatch(options *internalversion.ListOptions) error {
-	q.bookmarks = options.AllowWatchBookmarks
+	q.bookmarks, q.freshness.OpensWatch = options.AllowWatchBookmarks, true
 	if options.SendInitialEvents != nil {
 		q.initialState = *options.SendInitialEvents
 		q.endMarker = q.initialState && q.bookmarks

@@ -46,6 +46,8 @@ type Client struct {
 	ownLanes             *ownLanes
 	plain, impersonating route
 
+	nodeGrant nodeGrant
+
 	watches   atomic.Int64
 	health    health
 	isGateway atomic.Bool // whether an answer has shown the upstream to be another kubefan

@@ -105,7 +105,9 @@ func (v *Projector) members(ctx context.Context, node string, read Read, want fe
 	prove := func(into **feed.Feed, proof *feed.Proof, r *catalog.Resource, encoding wire.Encoding, s *selector.Selector, oneOfMany bool) {
 		proofs.Go(func() (err error) {
 			if *into, err = v.openFeed(proving, r, encoding); err == nil {
-				*proof, err = (*into).Prove(proving, feed.Freshness{Match: feed.Current, Arrived: want.Arrived, Selector: s, OneOfMany: oneOfMany})
+				*proof, err = (*into).Prove(proving, feed.Freshness{
+					Match: feed.Current, Arrived: want.Arrived, Selector: s, OneOfMany: oneOfMany, OpensWatch: want.OpensWatch,
+				})
 			}
 			return err
 		})
