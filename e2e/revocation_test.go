@@ -183,7 +183,9 @@ func TestWatchesByNameShareALeaseAndEachKeepsWhatItIsGrantedByName(t *testing.T)
 	grant(t, r.namespace, r.subject, allow("watch", "configmaps", "n9"))
 	g := startGateway(t, gateway.Options{Options: host.Options{Upstream: between.upstream}})
 	p := g.pair(t, r.config)
-	named := func(i int) request { return watchOf(r.path, anyVersion, fmt.Sprint("fieldSelector=metadata.name=n", i)) }
+	named := func(i int) request {
+		return watchOf(r.path, anyVersion, fmt.Sprint("fieldSelector=metadata.name=n", i))
+	}
 	var watches []*stream
 	for i := range 10 {
 		watches = append(watches, p.gateway.watch(t, named(i)))
