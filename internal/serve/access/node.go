@@ -11,8 +11,8 @@ import (
 )
 
 // The Node authorizer lets a node read, by name, the Secrets and ConfigMaps that its pods refer to.
-// The gateway has a graph of the same references. It tells which of a node's leases to review
-// when a pod goes, and spares a review for each object when one comes.
+// The gateway has a graph of the same references. When a pod is deleted, that tells which of the
+// node's leases to review. When a pod is created, it spares a review for each of the pod's objects.
 
 // A reference says that a pod on a node refers to an object.
 type reference struct {
@@ -23,9 +23,9 @@ type reference struct {
 
 // A Graph knows the references of the cluster's pods.
 type Graph interface {
-	// Refers reports whether something on a node refers to an object. It reports false if
-	// that is not known, or if the cluster's pods are not being watched at the moment.
-	Refers(ctx context.Context, node string, resource schema.GroupResource, namespace, name string) bool
+	// Refers reports whether something on a node refers to an object, and when that was last known to
+	// be so. It reports false if the cluster's pods are not being watched at the moment.
+	Refers(ctx context.Context, node string, resource schema.GroupResource, namespace, name string) (asOf time.Time, refers bool)
 }
 
 // UseGraph lets a graph stand in for reviews. It must be called before Run, if at all.
@@ -126,14 +126,22 @@ func (q *inquiry) awaitFirstNodeRead(ctx context.Context, asked check) (done fun
 }
 
 // allowedByGraph reports whether a check needs no review, because the graph gives the node that
-// object and the Node authorizer has recently allowed it such a read. It also returns when that was.
+// object and the Node authorizer has recently allowed it such a read. It also returns the time of
+// the older of those two facts.
 func (q *inquiry) allowedByGraph(ctx context.Context, asked check) (seen time.Time, allowed bool) {
 	if !q.controller.mayUseGraph(asked) {
 		return seen, false
 	}
 	seen, counts := q.precedent(asked)
+	if !counts {
+		return seen, false
+	}
 	r := asked.reference()
-	return seen, counts && q.controller.graph.Refers(ctx, r.node, r.resource, r.namespace, r.name)
+	asOf, refers := q.controller.graph.Refers(ctx, r.node, r.resource, r.namespace, r.name)
+	if asOf.Before(seen) {
+		seen = asOf
+	}
+	return seen, refers && time.Since(seen) < q.controller.options.ReauthorizeAfter/2
 }
 
 // times are when some things last happened. The zero value works, and is safe for concurrent use.

@@ -80,8 +80,8 @@ func TestGraphIsAskedForOnlyOnceANodeReadsByName(t *testing.T) {
 // A namedGraph gives every node the objects whose names it has.
 type namedGraph map[string]bool
 
-func (g namedGraph) Refers(_ context.Context, _ string, _ schema.GroupResource, _, name string) bool {
-	return g[name]
+func (g namedGraph) Refers(_ context.Context, _ string, _ schema.GroupResource, _, name string) (time.Time, bool) {
+	return time.Now(), g[name]
 }
 
 func TestNodeNeedsNoReviewOfWhatItsPodsReferToOnceItHasHadOne(t *testing.T) {

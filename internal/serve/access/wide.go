@@ -20,7 +20,7 @@ import (
 // wideRetryInterval is how long it is remembered that a caller did not get a wide lease.
 const wideRetryInterval = 30 * time.Second
 
-// anyName stands for every name in a wide get. No rule can list it, as one can the empty name.
+// anyName stands for every name in a wide get. The empty name would not do, since a rule can list that.
 var anyName = "kubefan-any-name-" + rand.Text()
 
 // covering returns the attributes of the leases that could serve a request, from the widest to its own.
@@ -85,8 +85,8 @@ type wideQuestion struct {
 	failedAt time.Time
 }
 
-// isWorthAsking notes that a caller needs a narrower lease. It reports whether that is not the only
-// one which the wide lease would serve, and the cluster has not just refused the wide one.
+// isWorthAsking notes that a caller needs a narrower lease. It reports whether the caller has
+// needed another that the wide lease would serve too, and the cluster has not just refused the wide one.
 func (w *wideQuestions) isWorthAsking(wide leaseKey, narrower requestAttributes) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -120,8 +120,20 @@ func (l *Lease) narrow() error {
 	choices := c.covering(caller, l.asked)
 	l.letGo()
 	c.hold(l, caller, choices[min(slices.Index(choices, wide.attributes)+1, len(choices)-1)])
-	l.shared.renew()
+	l.shared.succeed(wide)
 	return nil
+}
+
+// succeed has a lease reviewed that takes over from a wide one. That counts as a renewal, so that
+// the open watches which hold it outlast a review that gets no answer.
+func (s *sharedLease) succeed(wide *sharedLease) {
+	confirmed := wide.currentGrant().asked
+	s.mu.Lock()
+	if s.lapse.IsZero() && s.reviewed == nil {
+		s.lapse = confirmed
+	}
+	s.mu.Unlock()
+	s.renew()
 }
 
 // mayStillAllow reports whether the cluster could allow a check, although it has refused the wide lease s.

@@ -145,3 +145,20 @@ func TestGetsOfManyNamesShareALease(t *testing.T) {
 		x.expectReviews(1, 2)
 	})
 }
+
+func TestNarrowedWatchOutlastsAnOutage(t *testing.T) {
+	withController(t, func(_ *testing.T, x *fixture) {
+		l := x.holdNames(3, "a")[2]
+		x.AllowIf(func(a *authorizationv1.ResourceAttributes) bool { return a.Name == "s2" })
+		x.Put(readerRole([]rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"watch"}, ResourceNames: []string{"s2"}}}))
+		fake.Pass(0)
+		stop := x.Refuse(fake.IsAccessReview, fake.ErrInternal)
+		x.expectHolder(l, nothing)
+		fake.Pass(100 * time.Millisecond)
+		stop()
+		fake.Pass(time.Second)
+		l.Renew()
+		fake.Pass(0)
+		x.expectHolder(l, everything)
+	})
+}

@@ -36,7 +36,7 @@ func (f *Feed) compare(s scope, barrier *comparison) (*comparison, error) {
 	if err := client.Away(); err != nil {
 		return nil, err
 	}
-	c, had, query := &comparison{scope: s, sent: time.Now(), matched: make(chan struct{})}, f.Mirror.RV(), url.Values{}
+	c, had, query := &comparison{scope: s, sent: time.Now(), matched: make(chan struct{})}, max(f.Mirror.RV(), f.recent.highestRV()), url.Values{}
 	if barrier != nil {
 		c.sent, had, query = barrier.sent, 0, atRevision(barrier.rv, metav1.ResourceVersionMatchNotOlderThan)
 	}
@@ -63,7 +63,7 @@ func (f *Feed) compare(s scope, barrier *comparison) (*comparison, error) {
 }
 
 // awaitMatch returns a revision at which the mirror has what was listed, or else has reached the
-// list's. Where it differs, the events are on their way, and one or the other must come about.
+// list's. Where the mirror differs, the events that it lacks are on their way.
 func (f *Feed) awaitMatch(c *comparison, listed wire.Versions) (uint64, error) {
 	ctx, cancel := context.WithTimeout(f.ctx, proofTimeout)
 	defer cancel()
@@ -73,7 +73,7 @@ func (f *Feed) awaitMatch(c *comparison, listed wire.Versions) (uint64, error) {
 			return rv, nil
 		}
 		objects, rv, err := f.held(c.scope, mirror.Latest)
-		if err != nil || listed.Equal(objects) {
+		if err != nil || rv >= c.rv || listed.Equal(objects) {
 			return rv, err
 		}
 		if last := f.lag.Load(); last == nil || last.rv < rv {
@@ -112,11 +112,19 @@ type recentComparisons struct {
 	ahead []*comparison
 	// reached is when the latest of the others was sent.
 	reached time.Time
+	highest uint64 // of the revisions of all that were ever added
+}
+
+func (r *recentComparisons) highestRV() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.highest
 }
 
 func (r *recentComparisons) add(c *comparison, mirrorRV uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.highest = max(r.highest, c.rv)
 	r.ahead = slices.DeleteFunc(append(r.ahead, c), func(c *comparison) bool {
 		if c.rv <= mirrorRV && c.sent.After(r.reached) {
 			r.reached = c.sent

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -260,8 +261,51 @@ func TestWatchesThatOpenOneByOneShareRounds(t *testing.T) {
 	})
 }
 
+func TestClientThatListsInALoopLeavesSomeBudgetForWatches(t *testing.T) {
+	withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
+		x.putSecrets(6)
+		f := x.open()
+		x.Rewrite = func(r *http.Request, body []byte) []byte {
+			if !proxy.IsWatch(r) {
+				time.Sleep(2300 * time.Microsecond)
+			}
+			return body
+		}
+		bypass := func(_ uint64, done func()) bool { time.Sleep(2300 * time.Microsecond); done(); return true }
+		ctx, cancel := context.WithCancel(t.Context())
+		var all, watches sync.WaitGroup
+		all.Go(func() {
+			for ctx.Err() == nil {
+				x.WriteElsewhere()
+				time.Sleep(50 * time.Millisecond)
+			}
+		})
+		all.Go(func() {
+			for ctx.Err() == nil {
+				want := x.nowOf("default", "", "")
+				want.Bypass = bypass
+				_, _ = f.Prove(ctx, want)
+			}
+		})
+		time.Sleep(3 * time.Second)
+		for i := range 6 {
+			watches.Go(func() {
+				want := x.nowOfName(fmt.Sprint("s", i))
+				want.OpensWatch, want.Bypass = true, bypass
+				if _, err := f.Prove(t.Context(), want); err != nil || time.Since(want.Arrived) > 500*time.Millisecond {
+					t.Errorf("a watch got %v after %v", err, time.Since(want.Arrived))
+				}
+			})
+		}
+		watches.Wait()
+		cancel()
+		all.Wait()
+		time.Sleep(time.Second)
+	})
+}
+
 func TestReadPastTheBudgetIsAnsweredElsewhereFromItsBarrier(t *testing.T) {
-	withPool(t, PoolOptions{ComparisonBudget: requestCost}, func(t *testing.T, x *fixture) {
+	withPool(t, PoolOptions{ComparisonBudget: requestCost * 6 / 5}, func(t *testing.T, x *fixture) {
 		f := x.open()
 		for i := range 3 {
 			var bypassed, wantBypassed uint64

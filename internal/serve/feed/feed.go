@@ -49,7 +49,7 @@ type Feed struct {
 	size      atomic.Int64            // the bytes that it counts for in the pool's memory
 
 	minorRelease atomic.Uint64 // of the upstream; zero if unknown
-	provenAfter  atomic.Int64  // the time.Duration from started to the last proof; only reported
+	provenAfter  atomic.Int64  // the time.Duration from started to the last change, bookmark or proof
 	interrupted  atomic.Bool   // set from a fault of the watch until it is open again
 
 	rounds *rounds
@@ -116,6 +116,10 @@ func (f *Feed) IsFollowing() bool {
 	// After a fault no change is applied until a self-check has succeeded, even if the watch is open again.
 	return f.isFilled() && f.ctx.Err() == nil && !f.interrupted.Load() && !f.check.required.Load()
 }
+
+// HeardAt returns when the upstream last showed how far the mirror is complete. A watch that has
+// stalled counts as following for minutes, and only this shows it.
+func (f *Feed) HeardAt() time.Time { return f.started.Add(time.Duration(f.provenAfter.Load())) }
 
 func (f *Feed) isFilled() bool {
 	select {

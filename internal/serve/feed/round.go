@@ -17,8 +17,8 @@ import (
 // rounds: all who arrive during one share the lists of the next.
 
 const (
-	// roundInterval spaces the paced rounds, after a burst of them. On a cluster that
-	// is being written, kube-apiserver would hold a list for 100 ms after the last.
+	// roundInterval spaces the rounds that have several readers or open a watch, after a burst of them.
+	// On a cluster that is being written, kube-apiserver would hold a list for 100 ms after the last.
 	roundInterval = 125 * time.Millisecond
 	roundBurst    = 8
 	// budgetBurst is for how long the budget of compared objects can be saved up.
@@ -32,7 +32,7 @@ const DefaultComparisonBudget = 100 * requestCost
 
 // rounds are the state of a feed's rounds.
 type rounds struct {
-	pace     *rate.Limiter // of the paced rounds
+	pace     *rate.Limiter // as roundInterval says
 	budget   *rate.Limiter // of the cost of comparisons
 	progress upstream.Progress
 
@@ -49,11 +49,22 @@ func newRounds(objectsPerSecond int) *rounds {
 	}
 }
 
+// spend takes a cost from the budget, if it is there. The last tenth is kept for watches, so that
+// a client which lists in a loop does not make a kubelet wait for a probe.
+func (r *rounds) spend(cost int, demands []*demand) bool {
+	kept := r.budget.Burst() / 10
+	if slices.ContainsFunc(demands, func(d *demand) bool { return d.opensWatch }) {
+		kept = 0
+	}
+	return int(r.budget.Tokens()) >= cost+kept && r.budget.AllowN(time.Now(), cost)
+}
+
 // A demand is what the readers of one scope ask of one round.
 type demand struct {
 	scope scope
 	// essential is set if a reader has no other proof, so that the budget does not apply.
-	essential bool
+	essential  bool
+	opensWatch bool // as in Freshness, of any reader
 
 	answered chan struct{} // closed once answer or err is set
 	// answer is a comparison that covers the scope. If the round had none to give it is a
@@ -83,7 +94,7 @@ func (f *Feed) join(s scope, want Freshness, essential bool) *demand {
 		d = &demand{scope: s, answered: make(chan struct{})}
 		r.next[s] = d
 	}
-	d.essential = d.essential || essential
+	d.essential, d.opensWatch = d.essential || essential, d.opensWatch || want.OpensWatch
 	if !r.running {
 		r.running = true
 		go f.runRounds()
@@ -134,13 +145,14 @@ func (f *Feed) runRound(demands []*demand) {
 	for _, p := range plans {
 		cost += p.cost
 	}
-	if cost <= cheapRound && budget.AllowN(time.Now(), cost) {
+	if cost <= cheapRound && f.rounds.spend(cost, demands) {
 		for _, p := range plans {
 			go f.carryOut(p, nil)
 		}
 		return
 	}
 
+	// An event that is on its way would spare the comparisons. It is worth a microsecond's wait for each object.
 	barrier, err := f.compare(f.barrierScope(), nil)
 	if err != nil || f.reaches(f.ctx, barrier.rv, min(inFlightWait, time.Duration(cost)*time.Microsecond)) {
 		answer(demands, barrier, f.forReaders(err))
@@ -154,7 +166,7 @@ func (f *Feed) runRound(demands []*demand) {
 		return known != nil
 	})
 	for _, p := range planFor(demands, costOf, int(budget.Tokens())) {
-		if budget.AllowN(time.Now(), p.cost) || slices.ContainsFunc(p.demands, func(d *demand) bool { return d.essential }) {
+		if f.rounds.spend(p.cost, p.demands) || slices.ContainsFunc(p.demands, func(d *demand) bool { return d.essential }) {
 			go f.carryOut(p, barrier)
 		} else {
 			answer(p.demands, barrier, nil)

@@ -25,20 +25,20 @@ const (
 
 // selfChecks is the state of a feed's self-checks.
 type selfChecks struct {
-	// required is set from the loss of a connection until the next comparison.
+	// required is set from the loss of a connection until the next self-check.
 	// etcd may have been restored meanwhile, and a watch from a revision of the
 	// old history would then go on, with no error, in the new one.
 	required atomic.Bool
 
-	mu sync.Mutex // admits one required comparison at a time, and guards the fields below
-	// A comparison is a list, so a server that is still recovering is given time.
+	mu sync.Mutex // admits one required self-check at a time, and guards the fields below
+	// A self-check is a list, so a server that is still recovering is given time.
 	failure error
 	pause   time.Duration
 	retryAt time.Time
 }
 
 // checkIfRequired compares the mirror with the upstream if a connection has been lost
-// since the last comparison. It must succeed before the mirror's RV may move.
+// since the last self-check. It must succeed before the mirror's RV may move.
 func (f *Feed) checkIfRequired() error {
 	if !f.check.required.Load() {
 		return nil
@@ -57,7 +57,9 @@ func (f *Feed) checkIfRequired() error {
 	}
 	switch c.failure = f.selfCheck(); {
 	case c.failure == nil:
-		f.recent.forget() // they may be of the old history
+		// The revisions beyond the mirror's may be of the old history.
+		f.recent.forget()
+		f.Mirror.DoubtLaterRevisions()
 		c.pause = 0
 		c.required.Store(false)
 	case apierrors.IsResourceExpired(c.failure):

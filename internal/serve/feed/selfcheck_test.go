@@ -6,6 +6,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/testkit/fake"
 	"github.com/kubefan/kubefan/internal/testkit/proxy"
 )
@@ -105,4 +107,39 @@ func TestWatchOutlastsALostConnectionWhenOnlyEtcdHasCompactedTheRevision(t *test
 		x.must(x.expectChanges(s, "ADDED b"))
 		x.expectCount("comparisons", isSelfCheck, 1)
 	})
+}
+
+func TestWatchFromAComparisonLosesNothingToARestore(t *testing.T) {
+	for name, noticed := range map[string]bool{"while the revision is lower": true, "after the revision has caught up": false} {
+		t.Run(name, func(t *testing.T) {
+			withPool(t, PoolOptions{}, func(t *testing.T, x *fixture) {
+				writeElsewhere := func() {
+					for range 10 {
+						x.WriteElsewhere()
+					}
+				}
+				backup := x.Put(fake.Secret("a"))
+				source := x.open().ForRead()
+				writeElsewhere()
+				want := x.nowOf("", "", "")
+				x.must(source.WaitFresh(t.Context(), want))
+				snapshot, err := source.Snapshot(selector.Everything, want)
+				x.must(err)
+				s, err := source.Subscribe(selector.Everything, snapshot, func() {})
+				x.must(err)
+
+				x.EndWatches(proxy.Any, fake.ErrNoAnswer)
+				if x.Restore(backup); noticed {
+					fake.Pass(5 * time.Second)
+				}
+				x.Put(fake.Secret("below the cursor"))
+				writeElsewhere()
+				fake.Pass(5 * time.Second)
+
+				if _, _, err := s.Read(make([]mirror.Event, 0, 4), time.Now()); !apierrors.IsResourceExpired(err) {
+					t.Errorf("the watch got %v, want 410", err)
+				}
+			})
+		})
+	}
 }

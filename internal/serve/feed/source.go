@@ -50,7 +50,7 @@ type Freshness struct {
 	Arrived time.Time
 	// Selector selects all that the read is about, so that no more need be proven. nil is everything.
 	Selector *selector.Selector
-	// OneOfMany says that many other reads of the resource arrived with this one, and will ask after it.
+	// OneOfMany says that many other reads of the resource arrived with this one, and will need proofs next.
 	OneOfMany bool
 	// OpensWatch says that the read will last, so that its start may wait for other readers.
 	OpensWatch bool

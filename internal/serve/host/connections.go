@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +24,7 @@ const (
 	minConnections = 500
 
 	// So many connections past the limit are kept at once, each for so long, to tell their clients why.
+	// The oldest makes room for a new one, which may be the kubelet's probe.
 	maxExcess, excessLifetime = 100, 5 * time.Second
 )
 
@@ -31,6 +34,9 @@ type connectionLimit struct {
 	limit   int64
 	refusal error
 	open    atomic.Int64
+
+	mu     sync.Mutex    // guards excess
+	excess []*time.Timer // that close the latest connections past the limit, oldest first
 }
 
 func newConnectionLimit(memory *budget.Budget) *connectionLimit {
@@ -44,15 +50,16 @@ type excessKey struct{}
 
 // admit is the ConnContext of a server.
 func (l *connectionLimit) admit(ctx context.Context, conn net.Conn) context.Context {
-	excess := l.open.Add(1) - l.limit
-	if excess <= 0 {
+	if l.open.Add(1) <= l.limit {
 		return ctx
 	}
-	lifetime := excessLifetime
-	if excess > maxExcess {
-		lifetime = 0
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.excess) == maxExcess {
+		l.excess[0].Reset(0)
+		l.excess = slices.Delete(l.excess, 0, 1)
 	}
-	time.AfterFunc(lifetime, func() { _ = conn.Close() })
+	l.excess = append(l.excess, time.AfterFunc(excessLifetime, func() { _ = conn.Close() }))
 	return context.WithValue(ctx, excessKey{}, true)
 }
 

@@ -2,6 +2,9 @@ package host
 
 import (
 	"context"
+	"io"
+	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -19,6 +22,7 @@ func TestConnectionPastTheLimitGets429UntilAnotherCloses(t *testing.T) {
 		limit.limit = 1
 		server := httptest.NewUnstartedServer(limit.refuseExcess(routes.NewServer(routes.Options{}), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 		server.EnableHTTP2, server.Config.ConnContext, server.Config.ConnState = http2, limit.admit, limit.track
+		server.Config.ErrorLog = log.New(io.Discard, "", 0)
 		server.StartTLS()
 		t.Cleanup(server.Close)
 		newClient := func() *http.Client {
@@ -41,6 +45,19 @@ func TestConnectionPastTheLimitGets429UntilAnotherCloses(t *testing.T) {
 		expect(second, "/api", http.StatusTooManyRequests, 1)
 		expect(second, "/livez", http.StatusOK, 1)
 		expect(first, "/api", http.StatusOK, 1)
+
+		var silent []net.Conn
+		for range maxExcess + 10 {
+			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", server.Listener.Addr().String())
+			if err != nil {
+				t.Fatal(err)
+			}
+			silent = append(silent, conn)
+		}
+		expect(second, "/livez", http.StatusOK, maxExcess) // in place of the oldest
+		for _, conn := range silent {
+			_ = conn.Close()
+		}
 
 		first.CloseIdleConnections()
 		awaitOpen(t, limit, 0)

@@ -67,10 +67,14 @@ func (d *subscribers) dispatch(schema *selector.Schema, c *change) []*Subscripti
 	var woken []*Subscription
 	visit := func(b bucket, o *wire.Object) {
 		for s := range d.buckets[b] {
-			if !s.behind && s.cursor < c.rv && s.selector.Matches(&o.Attributes) {
-				s.behind, s.cursor = true, c.rv-1
-				woken = append(woken, s)
+			skips := s.cursor >= c.rv
+			if s.behind || skips && !s.doubted || !s.selector.Matches(&o.Attributes) {
+				continue
 			}
+			if s.behind, s.cursor = true, c.rv-1; skips {
+				s.cursor = 0 // which is before every journal
+			}
+			woken = append(woken, s)
 		}
 	}
 	visitTerm := func(term selector.Term, o *wire.Object) {

@@ -106,6 +106,16 @@ func (m *Mirror) advance(rv uint64) {
 	}
 }
 
+// DoubtLaterRevisions says that the upstream may be giving out the revisions after the mirror's for a
+// second time. A subscription that started ahead of the mirror then expires where it would skip a change.
+func (m *Mirror) DoubtLaterRevisions() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, s := range m.subscribers.all() {
+		s.doubted = s.doubted || s.cursor > m.rv
+	}
+}
+
 // Close stops the mirror. Each subscription gets the changes that it has yet to
 // read, and then reason. Only the first call has an effect.
 func (m *Mirror) Close(reason error) {

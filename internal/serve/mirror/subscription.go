@@ -29,8 +29,9 @@ type Subscription struct {
 	wake     func()
 
 	// The writer changes these under Mirror.mu, and the reader under its read lock.
-	cursor uint64 // every match up to here has been read
-	behind bool
+	cursor  uint64 // every match up to here has been read
+	behind  bool
+	doubted bool // as from Mirror.DoubtLaterRevisions
 }
 
 // Subscribe returns a subscription to what s selects after rv, which may be

@@ -34,7 +34,7 @@ func (z *runWriter) write(run wire.Run) error {
 		return err
 	}
 
-	z.w.backlog.Hold(int64(run.Size())) // which may be old objects, or copies that are made of them
+	z.w.backlog.Hold(int64(run.Size())) // a slow client keeps these objects alive after they have changed
 	buffer := bufio.NewWriterSize(writerFunc(func(p []byte) (int, error) {
 		for piece := range slices.Chunk(p, smallWriteSize) {
 			z.member.add(&z.pending, piece)

@@ -91,9 +91,17 @@ func (p *projection) refers(node string, resource schema.GroupResource, namespac
 	return referenced && p.graph.Sees(node, nodegraph.Ref{Kind: kind, Key: wire.Key(namespace, name)})
 }
 
-// isFollowing reports whether there is a graph, and watches are keeping it current.
-func (p *projection) isFollowing() bool {
-	return p.pods != nil && p.pods.feed.IsFollowing() && (p.volumes == nil || p.volumes.feed.IsFollowing())
+// currentAt returns when the graph was last known to be current. That is zero if there is no
+// graph, or no watch is keeping it.
+func (p *projection) currentAt() time.Time {
+	switch {
+	case p.pods == nil || !p.pods.feed.IsFollowing() || p.volumes != nil && !p.volumes.feed.IsFollowing():
+		return time.Time{}
+	case p.volumes != nil && p.volumes.feed.HeardAt().Before(p.pods.feed.HeardAt()):
+		return p.volumes.feed.HeardAt()
+	default:
+		return p.pods.feed.HeardAt()
+	}
 }
 
 // open returns the state of some Members, making them and what they depend on if need be.

@@ -162,11 +162,14 @@ func (v *Projector) KeepGraph(ctx context.Context) {
 }
 
 // Refers is as in access.Graph. It does not wait for a graph that is being built.
-func (v *Projector) Refers(ctx context.Context, node string, resource schema.GroupResource, namespace, name string) (refers bool) {
+func (v *Projector) Refers(ctx context.Context, node string, resource schema.GroupResource, namespace, name string) (asOf time.Time, refers bool) {
 	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	_ = v.do(ctx, func(p *projection) { refers = p.isFollowing() && p.refers(node, resource, namespace, name) })
-	return refers
+	_ = v.do(ctx, func(p *projection) {
+		asOf = p.currentAt()
+		refers = !asOf.IsZero() && p.refers(node, resource, namespace, name)
+	})
+	return asOf, refers
 }
 
 func (v *Projector) core(resource string) *catalog.Resource {

@@ -111,7 +111,7 @@ func (b bulkRequest) plainRequests(operations []v1alpha1.GetOperation) ([]*reads
 	}
 	requests := make([]*reads.Request, len(operations))
 	for i := range operations {
-		// They all arrived with the bulk request, so one barrier serves them all.
+		// They all arrived with the bulk request, so one proof serves them all.
 		r, err := b.plain(&operations[i], false, runtime.ContentTypeJSON, int64(i), b.Arrived)
 		if err != nil {
 			return nil, operationError(i, err)
