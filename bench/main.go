@@ -59,6 +59,7 @@ var scenarios = []scenario{
 	{"view-delay", viewDelay},
 	{"view-graph", viewGraph},
 	{"view-agents", viewAgents},
+	{"namespace-views", namespaceViews},
 	{"node-api", nodeAPI},
 	{"kubelets", kubeletsStartPods},
 	{"gc-new-crd", onOwnCluster(cascadeFromNewCRD)},

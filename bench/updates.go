@@ -31,8 +31,12 @@ type updater func(ctx context.Context, pod int) (uint64, error)
 
 // updatePod is the updater of the real cluster.
 func (c *cluster) updatePod(ctx context.Context, pod int) (uint64, error) {
+	return c.updatePodIn(ctx, podNamespace, pod)
+}
+
+func (c *cluster) updatePodIn(ctx context.Context, namespace string, pod int) (uint64, error) {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%016x"}}}`, updateAnnotation, rand.Uint64())
-	updated, err := c.admin.CoreV1().Pods(podNamespace).Patch(ctx, podName(pod), types.MergePatchType, patch,
+	updated, err := c.admin.CoreV1().Pods(namespace).Patch(ctx, podName(pod), types.MergePatchType, patch,
 		metav1.PatchOptions{FieldManager: "heartbeat"})
 	if err != nil {
 		return 0, err

@@ -3,6 +3,7 @@ package bulk
 import (
 	"context"
 	"errors"
+	"net/url"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/internal/bulk/bulkclient"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 )
 
 var errClosed = errors.New("the bulk client is closed")
@@ -20,7 +22,7 @@ var errClosed = errors.New("the bulk client is closed")
 type Client struct {
 	pool    *bulkclient.Pool
 	rest    *rest.RESTClient
-	node    string        // whose view the config's Host is
+	view    string        // the name of the one that the config's Host is, if any
 	timeout time.Duration // of a Get
 	// renewable says that a credential which was refused may yet be replaced.
 	renewable bool
@@ -43,9 +45,12 @@ func New(config *rest.Config) (*Client, error) {
 	config = dynamic.ConfigFor(onPool(config, c.pool))
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	config.GroupVersion, config.Timeout = nil, 0
-	config.Host, c.node = bulkclient.SplitView(config.Host)
+	config.Host, c.view = viewpath.Split(config.Host)
 
 	var err error
+	if c.view, err = url.PathUnescape(c.view); err != nil {
+		return nil, err
+	}
 	if c.rest, err = rest.UnversionedRESTClientFor(config); err != nil {
 		return nil, err
 	}

@@ -10,7 +10,7 @@ import (
 func TestImportingPullsInNoServerCode(t *testing.T) {
 	t.Parallel()
 	const module = "github.com/kubefan/kubefan/"
-	own := []string{"bulk", "api/bulk/v1alpha1", "internal/bulk/bulkclient", "internal/bulk/frames", "internal/kube/protofield", "internal/kube/wakeup"}
+	own := []string{"bulk", "api/bulk/v1alpha1", "internal/bulk/bulkclient", "internal/bulk/frames", "internal/kube/protofield", "internal/kube/viewpath", "internal/kube/wakeup"}
 	servers := []string{"k8s.io/apiserver", "k8s.io/apiextensions-apiserver", "k8s.io/component-base", "sigs.k8s.io/controller-runtime", "go.etcd.io"}
 
 	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()

@@ -11,6 +11,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
+	"github.com/kubefan/kubefan/internal/bulk/bulkclient"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 )
 
 // prepare returns a copy of op to send, or why it stands for no plain request.
@@ -26,7 +28,14 @@ func (c *Client) prepare(op v1alpha1.GetOperation) (v1alpha1.GetOperation, *apie
 			return op, apierrors.NewBadRequest(fmt.Sprintf("%s %q %s", part.field, part.value, strings.Join(problems, " and ")))
 		}
 	}
-	op.Node = cmp.Or(op.Node, c.node)
+	if op.Node != "" && op.View != "" {
+		return op, apierrors.NewBadRequest("an operation takes node or view, and not both")
+	} else if view := cmp.Or(op.View, c.view); op.Node == "" && view != "" {
+		if _, err := viewpath.Parse(view); err != nil {
+			return op, apierrors.NewBadRequest(err.Error())
+		}
+		bulkclient.SetView(&op, view)
+	}
 	op.Options = *op.Options.DeepCopy()
 	op.Options.Watch = false
 	return op, nil
@@ -39,7 +48,9 @@ func (c *Client) plainRequest(op *v1alpha1.GetOperation) *rest.Request {
 		root = "api"
 	}
 	if op.Node != "" {
-		root = path.Join("views/node", op.Node, root)
+		root = path.Join(viewpath.Root(viewpath.Node+op.Node), root)
+	} else if op.View != "" {
+		root = path.Join(viewpath.Root(op.View), root)
 	}
 	collection := op.Resource.Resource
 	if op.Namespace != "" {

@@ -155,11 +155,11 @@ func startInformer(t *testing.T, caller *rest.Config, namespace string, semantic
 }
 
 // startWidgetOperator runs a manager that keeps, for each widget, a config map with its generation.
-func startWidgetOperator(t *testing.T, caller *rest.Config, widgets collection) {
+func startWidgetOperator(t *testing.T, caller *rest.Config, widgets collection, cached cache.Options) {
 	t.Helper()
 	m, err := manager.New(caller, manager.Options{
 		Logger:                  logr.Discard(),
-		Cache:                   cache.Options{DefaultNamespaces: map[string]cache.Config{widgets.namespace: {}}},
+		Cache:                   cached,
 		Client:                  client.Options{Cache: &client.CacheOptions{Unstructured: true}},
 		Metrics:                 metricsserver.Options{BindAddress: "0"},
 		Controller:              config.Controller{SkipNameValidation: new(true)},
@@ -214,7 +214,7 @@ func TestControllerRuntimeManagerReconciles(t *testing.T) {
 	}
 
 	widgets.add(t, "earlier")
-	startWidgetOperator(t, caller, widgets)
+	startWidgetOperator(t, caller, widgets, cache.Options{DefaultNamespaces: map[string]cache.Config{widgets.namespace: {}}})
 	awaitGeneration("earlier", "1")
 
 	widgets.add(t, "later")

@@ -84,8 +84,7 @@ func (d document) with(at location, value string) document {
 func (d document) keys() []string {
 	var keys []string
 	if d.isProtobuf() {
-		_, items := d.listFields()
-		for _, item := range fieldValues(fieldAt(d[len(protobufMagic):], 2), items) {
+		for _, item := range d.items() {
 			keys = append(keys, path.Join(string(fieldAt(item, 1, 3)), string(fieldAt(item, 1, 1))))
 		}
 		return keys
@@ -94,6 +93,18 @@ func (d document) keys() []string {
 		keys = append(keys, path.Join(meta.Get("namespace").String(), meta.Get("name").String()))
 	}
 	return keys
+}
+
+// items returns those of a list, as they are encoded.
+func (d document) items() (items [][]byte) {
+	if d.isProtobuf() {
+		_, field := d.listFields()
+		return fieldValues(fieldAt(d[len(protobufMagic):], 2), field)
+	}
+	for _, item := range gjson.GetBytes(d, "items").Array() {
+		items = append(items, []byte(item.Raw))
+	}
+	return items
 }
 
 func (d document) names() []string {

@@ -52,9 +52,13 @@ type replica struct {
 
 	tokens sync.Map // from a token to its authenticationv1.UserInfo
 	denied sync.Map // has the names of users
+	// verdicts says, by verdictKey, whether a user is allowed or denied everything in a namespace.
+	verdicts sync.Map
 	// The webhooks fail for the tokens and the users that are in down.
 	down sync.Map
 }
+
+type verdictKey struct{ user, namespace string }
 
 // gatesOff turns constrained impersonation off. An older release lacks it, and refuses to start if it is named.
 func gatesOff(t *testing.T) string {
@@ -88,6 +92,11 @@ func startReplica(t *testing.T) *replica {
 			return
 		}
 		_, review.Status.Denied = r.denied.Load(review.Spec.User)
+		if asked := review.Spec.ResourceAttributes; asked != nil {
+			if allowed, decided := r.verdicts.Load(verdictKey{review.Spec.User, asked.Namespace}); decided {
+				review.Status.Allowed, review.Status.Denied = allowed == true, allowed == false
+			}
+		}
 		answerJSON(w, review)
 	})
 	server := startTLSServer(t, webhooks)

@@ -43,6 +43,31 @@ func (k kubectl) run(t *testing.T, args, stdin string) (stdout string) {
 	return out.String()
 }
 
+// watch starts a command that goes on, and returns a function that requires the first words of its next line.
+func (k kubectl) watch(t *testing.T, args string, words int) (expectLine func(want string)) {
+	t.Helper()
+	cmd := k.command(t, args)
+	out, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	lines := bufio.NewScanner(out)
+	return func(want string) {
+		t.Helper()
+		if lines.Scan(); firstWords(lines.Text(), words) != want {
+			t.Fatalf("kubectl %s printed %q, want %q", args, lines.Text(), want)
+		}
+	}
+}
+
+func firstWords(line string, n int) string {
+	words := strings.Fields(line)
+	return strings.Join(words[:min(n, len(words))], " ")
+}
+
 func TestKubectlPrintsTheSame(t *testing.T) {
 	t.Parallel()
 	direct, through := newKubectl(t, cluster.Admin(), fixtures), newKubectl(t, shared.configFor(cluster.Admin()), fixtures)

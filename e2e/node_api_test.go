@@ -50,7 +50,7 @@ func TestNodeAPIBehindAGateway(t *testing.T) {
 		local.listed(t, listOf(allPods, "labelSelector=absent")).expectNames(t)
 		local.listed(t, listOf(allSecrets)).expectNames(t, "here")
 		for _, path := range []string{
-			pods + "/there", secrets + "/there", pods + "/here/log", pods + "/here/exec", pods + "/here/status", "/api/v1/services",
+			pods + "/there", secrets + "/there", pods + "/there/log", pods + "/here/exec", pods + "/here/status", "/api/v1/services",
 			corePath(own.namespace, "events"), corePath(own.namespace, "nodes"), "/views/node/" + other.node + allPods, "/apis/node.kubefan.io/v1alpha1/stats", "/metrics",
 		} {
 			local.do(t, getOf(path)).expectStatus(t, http.StatusNotFound)
@@ -62,7 +62,7 @@ func TestNodeAPIBehindAGateway(t *testing.T) {
 		}
 	})
 	t.Run("discovery and OpenAPI list what is served", func(t *testing.T) {
-		n.expectResources(t, "configmaps", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods", "resourceclaims", "secrets", "serviceaccounts")
+		n.expectResources(t, "configmaps", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods", "pods/log", "resourceclaims", "secrets", "serviceaccounts")
 		for root, paths := range map[string]string{"/": "paths", "/openapi/v2": "paths.@keys", "/openapi/v3/api/v1": "paths.@keys"} {
 			body := local.do(t, getOf(root)).expectStatus(t, http.StatusOK).body
 			var listed []string
@@ -136,7 +136,7 @@ func TestNodeAPIWithOnlyANodesRightsAndNoGateway(t *testing.T) {
 	t.Parallel()
 	own, other := newBusySite(t)
 	n := own.startNodeAPI(t, own.kubelet(t), node.Options{Options: host.Options{ReauthorizeAfter: 500 * time.Millisecond}})
-	n.expectResources(t, "nodes", "pods")
+	n.expectResources(t, "nodes", "pods", "pods/log")
 	n.as(t, cluster.Admin()).do(t, listOf(allSecrets)).expectStatus(t, http.StatusNotFound)
 	n.as(t, cluster.Anonymous()).do(t, listOf(allPods)).expectStatus(t, http.StatusUnauthorized)
 
@@ -224,7 +224,7 @@ func TestNodeAPIKeepsItsDataOnOneSocketAndDoesWithoutWhatTheGatewayLacks(t *test
 
 	n := own.startNodeAPI(t, upstream, node.Options{})
 
-	n.expectResources(t, "configmaps", "nodes", "pods")
+	n.expectResources(t, "configmaps", "nodes", "pods", "pods/log")
 	local := n.as(t, cluster.Admin())
 	local.listed(t, listOf(allPods)).expectNames(t, "here", "kubefan")
 	if a := local.do(t, listOf(allSecrets)).expectStatus(t, http.StatusServiceUnavailable); !strings.Contains(a.body.query("message"), "granted list and watch") {

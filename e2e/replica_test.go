@@ -30,6 +30,7 @@ func TestOnAReplica(t *testing.T) {
 		"a watch outlasts its authentication webhook":     r.testAuthenticationWebhookDown,
 		"a watch outlasts its authorization webhook":      r.testAuthorizationWebhookDown,
 		"a watch ends cleanly with its opaque token":      r.testOpaqueTokenExpiry,
+		"a view holds what the webhook allows":            r.testViewWithAWebhook,
 		"constrained grants allow nothing":                r.testConstrainedImpersonation,
 	} {
 		t.Run(name, func(t *testing.T) {

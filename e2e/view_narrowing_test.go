@@ -22,7 +22,7 @@ func TestViewDeletesNoCollectionThatItNarrows(t *testing.T) {
 		writeOf(http.MethodDelete, secrets, ""),
 		writeOf(http.MethodDelete, "/api/v1/nodes", "").with("labelSelector=absent"),
 	} {
-		e.do(t, r).expectRefusal(t, http.StatusMethodNotAllowed, "other nodes")
+		e.do(t, r).expectRefusal(t, http.StatusMethodNotAllowed, "would delete others too")
 	}
 
 	for _, path := range []string{pods, secrets} {

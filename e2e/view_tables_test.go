@@ -1,61 +1,43 @@
 package e2e
 
 import (
-	"bufio"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubefan/kubefan/internal/serve/node"
 )
 
-func TestViewsTableOfPodsSaysWhatKubeAPIServersDoes(t *testing.T) {
+func TestTablesOfANodeAreKubeAPIServersInItsViewAndOnTheNode(t *testing.T) {
 	t.Parallel()
 	s, _ := newBusySite(t)
-	const (
-		running  = `"ready":true,"started":true,"state":{"running":{}}`
-		done     = `"state":{"terminated":{"exitCode":0,"reason":"Completed"}}`
-		crashing = `"restartCount":3,"state":{"waiting":{"reason":"CrashLoopBackOff"}}`
-		waiting  = `"state":{"waiting":{"reason":"PodInitializing"}}`
-	)
-	statusOf := func(phase, setup, sidecar, main string) string {
-		return `"phase":"` + phase + `","initContainerStatuses":[{"name":"setup",` + setup + `},{"name":"sidecar",` + sidecar + `}],` +
-			`"containerStatuses":[{"name":"main",` + main + `}]`
-	}
-	for name, status := range map[string]string{
-		"initializing":   statusOf("Pending", `"state":{"running":{}}`, waiting, waiting),
-		"setup-crashing": statusOf("Pending", crashing, waiting, waiting),
-		"sidecar-slow":   statusOf("Pending", `"restartCount":2,`+done, waiting, waiting),
-		"running":        statusOf("Running", `"restartCount":2,`+done, `"restartCount":1,`+running, running),
-		"crashing":       statusOf("Running", done, running, crashing),
-		"killed":         statusOf("Running", done, running, `"state":{"terminated":{"exitCode":137,"signal":9}}`),
-		"sidecar-down":   statusOf("Running", done, crashing, running) + `,"conditions":[{"type":"Initialized","status":"True"}]`,
-		"completed":      statusOf("Succeeded", done, done, done),
-		"evicted":        `"phase":"Failed","reason":"Evicted"`,
-		"terminating":    statusOf("Running", done, running, running),
-	} {
-		p := pod(s.namespace, name, s.node)
-		p.Spec.InitContainers = []corev1.Container{
-			{Name: "setup", Image: "example"},
-			{Name: "sidecar", Image: "example", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)},
-		}
-		must(t, admin.Status().Patch(t.Context(), create(t, p), client.RawPatch(types.MergePatchType, []byte(`{"status":{`+status+`}}`))))
-		if name == "terminating" {
-			must(t, admin.Delete(t.Context(), p))
-		}
-	}
+	create(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.node}, Spec: corev1.NodeSpec{Unschedulable: true}})
+	direct, local := connect(t, cluster.Admin()), s.startNodeAPI(t, shared.configFor(s.kubelet(t)), node.Options{})
 
-	r := listOf(corePath(s.namespace, "pods"), "fieldSelector=spec.nodeName="+s.node).withHeader("Accept", acceptRows)
-	want, got := connect(t, cluster.Admin()).do(t, r).expectStatus(t, http.StatusOK).body, s.view(t).listed(t, r)
-	for _, query := range []string{
-		"[kind,apiVersion]", "columnDefinitions.#.[name,type,format]|[0,1,2,3,4]",
-		"rows.#.cells.[0,1,2,3]", "rows.#.object.[kind,apiVersion,metadata.uid]",
-	} {
-		if got, want := got.query(query), want.query(query); got != want {
-			t.Errorf("%s:\n got %s\nwant %s", query, got, want)
+	for list, name := range map[string]string{allPods: "here", allSecrets: "here", "/api/v1/nodes": s.node} {
+		object := path.Join(list, name)
+		if name == "here" {
+			object = path.Join(inNamespace(list, s.namespace), name)
+		}
+		want := direct.do(t, getOf(object).withHeader("Accept", acceptRows)).body
+		for where, e := range map[string]*endpoint{"the view": s.view(t), "the node": local.as(t, cluster.Admin())} {
+			watched := e.watch(t, watchOf(list).withHeader("Accept", acceptRows)).expect(t, "ADDED")[0].object
+			for _, got := range []document{e.do(t, listOf(list).withHeader("Accept", acceptRows)).body, e.do(t, getOf(object).withHeader("Accept", acceptRows)).body, watched} {
+				for _, query := range []string{"[kind,apiVersion]", "columnDefinitions", "rows.#.cells.[0,1,2]", "rows.#.object"} {
+					if got.query(query) != want.query(query) {
+						t.Errorf("%s of %s in %s:\n got %s\nwant %s", query, list, where, got.query(query), want.query(query))
+					}
+				}
+			}
+			e.do(t, getOf(path.Dir(object)+"/there").withHeader("Accept", acceptRows)).expectStatus(t, http.StatusNotFound)
+			if got := e.do(t, listOf(list, "fieldSelector=metadata.name=there").withHeader("Accept", acceptRows)).body; got.query("rows") != "[]" {
+				t.Errorf("%s has rows of another node's: %s", where, got)
+			}
 		}
 	}
 }
@@ -69,8 +51,8 @@ func TestViewsTableIncludesWhatIsAskedOfEachObject(t *testing.T) {
 
 	for i, kind := range []string{"PartialObjectMetadata", "Secret", ""} {
 		body := answers[i].body
-		if body.query("columnDefinitions.#.name") != `["Name","Age"]` || body.query("rows.0.cells.0") != "here" || body.query("rows.0.object.kind") != kind {
-			t.Errorf("got %s, want a Table of a name and an age with an object of the kind %q", answers[i], kind)
+		if body.query("columnDefinitions.#.name") != `["Name","Type","Data","Age"]` || body.query("rows.0.cells.0") != "here" || body.query("rows.0.object.kind") != kind {
+			t.Errorf("got %s, want a Table with an object of the kind %q", answers[i], kind)
 		}
 	}
 	answers[3].expectStatus(t, http.StatusBadRequest)
@@ -80,10 +62,6 @@ func TestKubectlGetsAndWatchesAView(t *testing.T) {
 	t.Parallel()
 	s, _ := newBusySite(t)
 	k := newKubectl(t, shared.viewFor(s.kubelet(t), "self"), s.namespace)
-	firstWords := func(line string, n int) string {
-		words := strings.Fields(line)
-		return strings.Join(words[:min(n, len(words))], " ")
-	}
 
 	var rows []string
 	for line := range strings.Lines(k.run(t, "get pods,secrets --all-namespaces --no-headers", "")) {
@@ -93,22 +71,35 @@ func TestKubectlGetsAndWatchesAView(t *testing.T) {
 		t.Errorf("kubectl get printed %q, want %q", rows, want)
 	}
 
-	watching := k.command(t, "get secrets --watch --output-watch-events")
-	out, err := watching.StdoutPipe()
-	must(t, err)
-	must(t, watching.Start())
-	lines := bufio.NewScanner(out)
-	expectLine := func(want string) {
-		t.Helper()
-		if lines.Scan(); firstWords(lines.Text(), 2) != want {
-			t.Errorf("kubectl get --watch printed %q, want %q", lines.Text(), want)
+	expectLine := k.watch(t, "get secrets --watch --output-watch-events", 3)
+	expectLine("EVENT NAME TYPE")
+	expectLine("ADDED here Opaque")
+	brief := s.addPod(t, "brief", "there")
+	expectLine("ADDED there Opaque")
+	remove(t, brief)
+	expectLine("DELETED there Opaque")
+}
+
+func TestNodePassesOnSelfReviewsAndLogs(t *testing.T) {
+	t.Parallel()
+	s, _ := newBusySite(t)
+	d := newDaemon(t, s.namespace)
+	_, agent := d.runOn(t, s.node, "agent")
+	grant(t, everywhere, d.subject, allow("list", "pods.node.kubefan.io"))
+	grant(t, s.namespace, d.subject, allow("get", "pods/log"))
+	config := s.startNodeAPI(t, s.kubelet(t), node.Options{}).configFor(agent)
+	k, e := newKubectl(t, config, s.namespace), connect(t, config)
+
+	for args, want := range map[string]string{"can-i list pods -A": "yes", "can-i watch pods": "no", "can-i --list": "pods/log", "whoami": d.subject.Name} {
+		if got, _ := k.command(t, "auth "+args).Output(); !strings.Contains(string(got), want) {
+			t.Errorf("kubectl auth %s printed %q, want %q", args, got, want)
 		}
 	}
-	expectLine("EVENT NAME")
-	expectLine("ADDED here")
-	remove(t, s.addPod(t, "brief", "there"))
-	expectLine("ADDED there")
-	expectLine("DELETED there")
-	must(t, watching.Process.Kill())
-	_ = watching.Wait()
+	// kube-apiserver has its own words for a pod whose Node does not exist.
+	log := getOf(corePath(s.namespace, "pods/here/log"))
+	if got, want := e.do(t, log), connect(t, agent).do(t, log); got.status != want.status || got.body.query("message") != want.body.query("message") || got.source() != fromUpstream {
+		t.Errorf("a log got %s, want %s", got, want)
+	}
+	e.do(t, getOf(corePath(s.namespace, "pods/there/log"))).expectRefusal(t, http.StatusNotFound, "there")
+	e.do(t, getOf(corePath("default", "pods/any/log"))).expectStatus(t, http.StatusForbidden)
 }

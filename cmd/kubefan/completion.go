@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/internal/cli/get"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 )
 
 // completerName is the name under which kubectl runs this binary to complete the arguments of kubectl fan.
@@ -33,6 +34,11 @@ func arguments() []string {
 
 func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete))
+}
+
+func completeViews(cmd *cobra.Command) {
+	kinds := []string{viewpath.Mine, viewpath.Namespaces, viewpath.Node}
+	completeFlag(cmd, "view", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp|cobra.ShellCompDirectiveNoSpace))
 }
 
 // completeContexts completes --context with the names in the kubeconfig.

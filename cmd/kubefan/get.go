@@ -19,6 +19,7 @@ reported after the rest, and the exit status is then 1.
 Examples:
   %[1]s get pods,deploy,secret/db -n a -n b -l app=web
   %[1]s get all -A -o name
+  %[1]s get pods,events --view mine
   %[1]s get configmaps one two -o yaml`, programName()),
 	}
 	newReadFlags().bind(cmd, get.Run)

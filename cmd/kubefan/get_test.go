@@ -11,6 +11,8 @@ import (
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/kubefan/kubefan/internal/serve/gateway"
 )
 
 func TestGetReadsSeveralKindsAndNamespaces(t *testing.T) {
@@ -23,18 +25,58 @@ func TestGetReadsSeveralKindsAndNamespaces(t *testing.T) {
 		b.setSecret("db", "x")
 		u, names := newUser(t, s.config), strings.NewReplacer("$a", a.name, "$b", b.name).Replace
 
-		u.run(names("get po,cm,deploy,secret/db,ns/$a -n $a -n $b -l app=$a")).expect(0, names(`NAMESPACE NAME AGE STATUS
-$a pod/web Pending, 0/1 ready
-$b configmap/$b 0 keys
-$a secret/db 1 key
-$b secret/db 1 key
-- namespace/$a Active
+		u.run(names("get po,cm,deploy,secret/db,ns/$a -n $a -n $b -l app=$a")).expect(0, names(`NAMESPACE NAME READY STATUS RESTARTS AGE
+$a pod/web 0/1 Pending 0
+
+NAMESPACE NAME DATA AGE
+$b configmap/$b 0
+
+NAMESPACE NAME TYPE DATA AGE
+$a secret/db Opaque 1
+$b secret/db Opaque 1
+
+NAME STATUS AGE
+namespace/$a Active
 `))
 		u.run(names("get all,ConfigMap,cm/$b -A -l app=$a --field-selector metadata.namespace=$a -o name")).
 			expect(0, names("pod/web\nconfigmap/$b\n"))
 		u.run(names("get pod/web,pods,po -n $a,$a -o name")).expect(0, "pod/web\npod/other\n")
 		u.run("get deployments.v1.apps").expect(0, "", "found no objects")
 	})
+}
+
+func TestGetSaysOfAnObjectWhatKubectlDoes(t *testing.T) {
+	t.Parallel()
+	node, err := admin.CoreV1().Nodes().Create(t.Context(),
+		&corev1.Node{ObjectMeta: metav1.ObjectMeta{GenerateName: "cordoned-"}, Spec: corev1.NodeSpec{Unschedulable: true}}, metav1.CreateOptions{})
+	must(t, err)
+	u := newUser(t, cluster.Admin())
+	u.run("get node "+node.Name).expect(0, "NAME STATUS ROLES AGE VERSION\nnode/"+node.Name+" Unknown,SchedulingDisabled <none>\n")
+	if wide := u.run("get -o wide node " + node.Name).stdout; !strings.Contains(wide, "INTERNAL-IP") {
+		t.Errorf("-o wide printed %q", wide)
+	}
+}
+
+func TestGetAndWatchReadAView(t *testing.T) {
+	t.Parallel()
+	s, own, other := startGateway(t, gateway.Options{}), newNamespace(t, "own"), newNamespace(t, "other")
+	own.setConfigMap("visible", "web")
+	other.setConfigMap("hidden", "web")
+	token := " --token " + own.tokenFor(rbacv1.PolicyRule{Verbs: []string{"list", "watch"}, Resources: []string{"configmaps"}})
+	u, header, row := newUser(t, s.config), "NAMESPACE NAME DATA AGE", own.name+" configmap/visible 0"
+
+	u.run("get cm --view mine"+token).expect(0, header+"\n"+row+"\n")
+	u.run("get cm -o name --view namespaces/kubernetes.io/metadata.name="+other.name).expect(0, "configmap/hidden\n")
+	u.run("get cm --view theirs").expect(1, "", `invalid --view: "theirs" is not a view`)
+	newUser(t, cluster.Admin()).run("get cm --view mine").expect(1, "", "is not a kubefan gateway")
+
+	w := u.start("watch cm --view mine" + token)
+	w.expectLines("EVENT "+header, "ADDED "+row)
+	own.setConfigMap("visible", "changed")
+	w.expectLines("MODIFIED " + row)
+	must(t, admin.RbacV1().RoleBindings(own.name).Delete(t.Context(), "reader", metav1.DeleteOptions{}))
+	w.expectLines("DELETED " + row)
+	w.interrupt().expect(0, "")
 }
 
 func TestGetPrintsWhatItCanAndReportsTheRest(t *testing.T) {
@@ -93,7 +135,9 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 	u, in := newUser(t, cluster.Admin()), " -n "+n.name
 
 	role := "role.rbac.authorization.k8s.io/" + escaped + "\n"
-	u.run("get roles,events"+in).expect(0, "NAME AGE STATUS\n"+role+"event/e Odd: "+escaped+`\r\n`+"\n")
+	if tables := u.run("get roles,events" + in).stdout; strings.Count(tables, escaped) != 2 || strings.ContainsAny(tables, "\x1b\a\x7f\u009b\u202e") {
+		t.Errorf("printed %q", tables)
+	}
 	u.run("get roles,secret/"+name+" -o name"+in).expect(1, role, "secrets/"+escaped)
 	for _, format := range []string{"json", "yaml"} {
 		document := u.run("get role " + name + " -o " + format + in).stdout

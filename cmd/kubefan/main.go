@@ -64,6 +64,6 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(newServeCommand(), newNodeCommand(), newDemoCommand(), newGetCommand(), newWatchCommand())
-	root.AddCommand(newInjectCommand(), newGCCommand(), newTopCommand(), newVersionCommand())
+	root.AddCommand(newKubeconfigCommand(), newInjectCommand(), newGCCommand(), newTopCommand(), newVersionCommand())
 	return root
 }

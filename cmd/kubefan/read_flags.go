@@ -15,6 +15,8 @@ import (
 	"github.com/kubefan/kubefan/internal/cli/get"
 )
 
+const viewUsage = "A view of the gateway: mine, namespaces/SELECTOR or node/NAME."
+
 // readFlags are the flags that get and watch share.
 type readFlags struct {
 	get.Options
@@ -28,6 +30,7 @@ func newReadFlags() *readFlags {
 	fs := f.sections.FlagSet("selection")
 	fs.StringSliceVarP(&f.Namespaces, "namespace", "n", nil, "A namespace to read. Repeat it, or use commas, for several. Default: the context's.")
 	fs.BoolVarP(&f.AllNamespaces, "all-namespaces", "A", false, "Read every namespace, whatever --namespace says.")
+	fs.StringVar(&f.View, "view", "", viewUsage+" With no --namespace, all of it is read.")
 	fs.StringVarP(&f.LabelSelector, "selector", "l", "", "A label selector, such as app=web. It narrows kinds, not named objects.")
 	fs.StringVar(&f.FieldSelector, "field-selector", "", "A field selector, such as spec.nodeName=n1. Every kind must support its fields.")
 
@@ -44,6 +47,7 @@ func newReadFlags() *readFlags {
 func (f *readFlags) bind(cmd *cobra.Command, run func(context.Context, get.Options) error) {
 	addSections(cmd, f.sections)
 	completeFlag(cmd, "output", cobra.FixedCompletions(get.Formats, cobra.ShellCompDirectiveNoFileComp))
+	completeViews(cmd)
 	completeContexts(cmd, f.Connection)
 	completeFromCluster(cmd, &f.Options)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -24,7 +24,8 @@ func TestWatchFollowsSeveralKindsAndNamespacesUntilInterrupted(t *testing.T) {
 		names := strings.NewReplacer("$a", a.name, "$b", b.name).Replace
 
 		w := newUser(t, s.config).start(names("watch pods,cm,secret/db -n $a -n $b -l app=web"))
-		w.expectLines("EVENT NAMESPACE NAME AGE STATUS", names("ADDED $a pod/web Pending, 0/1 ready"), names("ADDED $a secret/db 1 key"))
+		w.expectLines("EVENT NAMESPACE NAME READY STATUS RESTARTS AGE", names("ADDED $a pod/web 0/1 Pending 0"))
+		w.expectLines("", "EVENT NAMESPACE NAME TYPE DATA AGE", names("ADDED $a secret/db Opaque 1"))
 		w.expectMessage(names("secrets/db in $b does not exist; waiting"))
 
 		a.setConfigMap("unselected", "other")
@@ -32,9 +33,10 @@ func TestWatchFollowsSeveralKindsAndNamespacesUntilInterrupted(t *testing.T) {
 		a.setSecret("db", "two")
 		b.setSecret("db", "one")
 		b.setConfigMap("settings", "web")
-		w.expectLines(names("MODIFIED $a secret/db 1 key"), names("ADDED $b secret/db 1 key"), names("ADDED $b configmap/settings 0 keys"))
+		w.expectLines(names("MODIFIED $a secret/db Opaque 1"), names("ADDED $b secret/db Opaque 1"),
+			"", "EVENT NAMESPACE NAME DATA AGE", names("ADDED $b configmap/settings 0"))
 		b.setConfigMap("settings", "other")
-		w.expectLines(names("DELETED $b configmap/settings"))
+		w.expectLines(names("DELETED $b configmap/settings 0"))
 
 		w.interrupt().expect(0, "")
 	})

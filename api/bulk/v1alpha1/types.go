@@ -19,6 +19,9 @@ const (
 	Path = "/apis/" + APIVersion + "/" + Resource
 )
 
+// AcceptTables is the Accept header of a bulk get or a watch that wants Tables, where the resource has them.
+const AcceptTables = "application/json;as=Table;g=meta.k8s.io;v=v1, application/json"
+
 // The kinds of a bulk get's request and answer.
 const (
 	BulkGetOperationKind = "BulkGetOperation"
@@ -33,7 +36,10 @@ type GetOperation struct {
 	// Name makes the operation a get, or a watch of one object.
 	Name string `json:"name,omitempty"`
 	// Node makes the operation read from that node's view.
-	Node    string             `json:"node,omitempty"`
+	Node string `json:"node,omitempty"`
+	// View makes it read from the view with this name: "mine", "namespaces/" and a label
+	// selector, or "node/" and a node's name. It cannot be set beside Node.
+	View    string             `json:"view,omitempty"`
 	Options metav1.ListOptions `json:"options,omitzero"`
 }
 

@@ -76,6 +76,6 @@ metadata: {{- include "kubefan.metadata" $node | nindent 2 }}
 {{- if .Values.node.followRBAC }}
   {{- $rules = concat $rules (include "kubefan.revocationRules" . | fromYamlArray) }}
 {{- end }}
-{{- $rules = append $rules (dict "apiGroups" (list "node.kubefan.io") "resources" (concat (list "pods" "nodes") $referenced) "verbs" (list "watch")) }}
+{{- $rules = append $rules (dict "apiGroups" (list "node.kubefan.io") "resources" (concat (list "pods" "nodes") $referenced) "verbs" (list "list" "watch")) }}
 {{- include "kubefan.grant" (list . "node" "" $rules) }}
 {{- end }}

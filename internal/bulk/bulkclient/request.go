@@ -12,14 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 )
 
-var (
-	// collectionPath captures a prefix, group, version, namespace and resource. The
-	// prefix is read from the request because a copy of a config may have another Host.
-	collectionPath = regexp.MustCompile(`^(.*?)/(?:api|apis/([^/]+))/(v[^/]+)(?:/namespaces/([^/]+))?/([^/]+)$`)
-	viewPath       = regexp.MustCompile(`^(.*)/views/node/([^/]+)/?$`)
-)
+// collectionPath captures a prefix, group, version, namespace and resource. The
+// prefix is read from the request because a copy of a config may have another Host.
+var collectionPath = regexp.MustCompile(`^(.*?)/(?:api|apis/([^/]+))/(v[^/]+)(?:/namespaces/([^/]+))?/([^/]+)$`)
 
 // carriedParameters are those that an operation can express, and timeout, which
 // has no effect on a watch.
@@ -42,17 +40,11 @@ func parseWatch(r *http.Request) (endpoint string, _ *v1alpha1.Watch) {
 	if parts == nil {
 		return "", nil
 	}
-	root, node := SplitView(parts[1])
+	root, view := viewpath.Split(parts[1])
 	socket := url.URL{Scheme: r.URL.Scheme, Host: r.URL.Host, Path: root + v1alpha1.Path, RawQuery: "watch=1"}
-	return socket.String(), &v1alpha1.Watch{
-		Accept: cmp.Or(r.Header.Get("Accept"), runtime.ContentTypeJSON),
-		Selector: v1alpha1.GetOperation{
-			Resource:  metav1.GroupVersionResource{Group: parts[2], Version: parts[3], Resource: parts[5]},
-			Namespace: parts[4],
-			Node:      node,
-			Options:   options,
-		},
-	}
+	op := v1alpha1.GetOperation{Resource: metav1.GroupVersionResource{Group: parts[2], Version: parts[3], Resource: parts[5]}, Namespace: parts[4], Options: options}
+	SetView(&op, view)
+	return socket.String(), &v1alpha1.Watch{Accept: cmp.Or(r.Header.Get("Accept"), runtime.ContentTypeJSON), Selector: op}
 }
 
 // parseOptions reports whether a query asks for a watch, and for nothing that its
@@ -69,13 +61,14 @@ func parseOptions(query string) (options metav1.ListOptions, ok bool) {
 	return options, true
 }
 
-// SplitView splits the root of an API into the gateway's own root and the node whose
-// view it is, if it is one. On the bulk routes it is the operation that names a view.
-func SplitView(prefix string) (root, node string) {
-	if parts := viewPath.FindStringSubmatch(prefix); parts != nil {
-		return parts[1], parts[2]
+// SetView has an operation read from the view with a name, which may be empty. On the bulk routes
+// it is the operation that names a view, and not the path.
+func SetView(op *v1alpha1.GetOperation, name string) {
+	if node, ok := strings.CutPrefix(name, viewpath.Node); ok {
+		op.Node, op.View = node, ""
+	} else {
+		op.View = name
 	}
-	return prefix, ""
 }
 
 // StartsWithState reports whether a watch begins with the objects that exist.

@@ -26,6 +26,9 @@ func (protobufProtocol) AppendRequest(frame []byte, r *v1alpha1.Request) []byte 
 		op = protofield.Append(op, 3, w.Selector.Name)
 		op = protofield.Append(op, 4, w.Selector.Node)
 		op = protofield.Append(op, 5, must(w.Selector.Options.Marshal()))
+		if w.Selector.View != "" {
+			op = protofield.Append(op, 6, w.Selector.View)
+		}
 		request = protofield.Append(request, 2, protofield.Append(protofield.Append(nil, 1, op), 2, w.Accept))
 	}
 	if r.CloseWatch != nil {
@@ -58,7 +61,7 @@ func decodeRequest(encoded []byte, r *v1alpha1.Request) error {
 			r.Watch = &v1alpha1.Watch{}
 			op := &r.Watch.Selector
 			return decode(watch, fields{
-				1: fields{1: op.Resource.Unmarshal, 2: &op.Namespace, 3: &op.Name, 4: &op.Node, 5: op.Options.Unmarshal},
+				1: fields{1: op.Resource.Unmarshal, 2: &op.Namespace, 3: &op.Name, 4: &op.Node, 5: op.Options.Unmarshal, 6: &op.View},
 				2: &r.Watch.Accept,
 			})
 		},
@@ -119,7 +122,7 @@ func decodeMessage(encoded []byte, m *v1alpha1.Message) error {
 
 // fields says, by number, where each field of a message goes: to an *int64, a
 // *string, the fields of a nested message, or a func([]byte) error.
-type fields [6]any
+type fields [7]any
 
 // decode reads a message. It skips the fields that have nowhere to go.
 func decode(message []byte, into fields) error {

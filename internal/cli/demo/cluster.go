@@ -12,6 +12,7 @@ import (
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	rbacv1client "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -31,6 +32,7 @@ var applyOptions = metav1.ApplyOptions{FieldManager: "kubefan-demo", Force: true
 // controllers and kubelets that the sandbox lacks.
 type cluster struct {
 	core    corev1client.CoreV1Interface
+	rbac    rbacv1client.RbacV1Interface
 	dynamic dynamic.Interface
 }
 
@@ -43,13 +45,15 @@ func newCluster(config *rest.Config) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{core: core, dynamic: client}, nil
+	rbac, err := rbacv1client.NewForConfig(config)
+	return &cluster{core: core, rbac: rbac, dynamic: client}, err
 }
 
 func (c *cluster) seed(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	group.Go(func() error { return c.seedWidgets(ctx) })
+	group.Go(func() error { return c.seedTenant(ctx) })
 	for _, app := range apps {
 		group.Go(func() error { return c.rotateSecret(ctx, app) })
 		group.Go(func() error { return c.applyConfigMap(ctx, app, 0) })

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 )
 
 // tour lists the commands to try.
@@ -32,6 +34,10 @@ var tour = []struct{ comment, command string }{
 		"kubectl label pod web-1 visited=yes --overwrite",
 	},
 	{
+		"The user tenant may read only in two namespaces, so -A would get 403. In its view, that gives what it may see.",
+		"kubectl --as=" + tenant + " --server=$MY_VIEW get namespaces,pods -A",
+	},
+	{
 		"A node's view has only its own pods, and what they refer to.",
 		"kubectl --server=$NODE_VIEW get pods,secrets,configmaps",
 	},
@@ -49,7 +55,8 @@ func printTour(out io.Writer, gatewayURL, nodeURL string, folder *folder, kubect
 	fmt.Fprintf(out, "\nThe gateway is serving at %s, and logs to %s.\n", gatewayURL, folder.log.Name())
 	fmt.Fprint(out, "In another terminal:\n\n")
 	fmt.Fprintf(out, "  export KUBECONFIG=%s\n", shellQuote(folder.kubeconfig))
-	fmt.Fprintf(out, "  export NODE_VIEW=%s/views/node/%s NODE_API=%s\n", gatewayURL, nodeName(0), nodeURL)
+	fmt.Fprintf(out, "  export MY_VIEW=%s\n", viewpath.URL(gatewayURL, viewpath.Mine))
+	fmt.Fprintf(out, "  export NODE_VIEW=%s NODE_API=%s\n", viewpath.URL(gatewayURL, viewpath.Node+nodeName(0)), nodeURL)
 	fmt.Fprintf(out, "  export PATH=%s:\"$PATH\"\n\n", shellQuote(filepath.Dir(kubectl)))
 	for _, step := range tour {
 		fmt.Fprintf(out, "%s\n  %s\n", step.comment, step.command)

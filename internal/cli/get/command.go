@@ -1,13 +1,16 @@
 package get
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/kubefan/kubefan/bulk"
 	"github.com/kubefan/kubefan/internal/cli"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 )
 
 // A command is one call of Run or Watch: what it reads, and where it prints.
@@ -16,6 +19,7 @@ type command struct {
 	queries []query
 	printer *printer
 	console *cli.Console
+	inView  bool
 }
 
 // newCommand checks the options first, so that a mistake is reported even if the cluster is
@@ -25,11 +29,14 @@ func newCommand(ctx context.Context, o Options, watching bool) (*command, error)
 	if err != nil {
 		return nil, err
 	}
+	if _, err := viewpath.Parse(cmp.Or(o.View, viewpath.Mine)); err != nil {
+		return nil, fmt.Errorf("invalid --view: %w", err)
+	}
 	filter, err := newFilter(o, targets)
 	if err != nil {
 		return nil, err
 	}
-	printer, err := newPrinter(o, watching, o.AllNamespaces || len(filter.namespaces) > 1)
+	printer, err := newPrinter(o, watching, o.readsAllNamespaces() || len(filter.namespaces) > 1)
 	if err != nil {
 		return nil, err
 	}
@@ -62,9 +69,19 @@ func newCommand(ctx context.Context, o Options, watching bool) (*command, error)
 	if watching {
 		config.Dial = (&reportingDialer{console: o.Console}).dial
 	}
+	if printer.tables != nil {
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return askForTables{next} })
+	}
+	if o.View != "" {
+		if err := cli.CheckGateway(ctx, config); err != nil {
+			return nil, fmt.Errorf("--view needs a gateway: %w", err)
+		}
+		config.Host = viewpath.URL(config.Host, o.View)
+	}
+	_, view := viewpath.Split(config.Host)
 	client, err := bulk.New(config)
 	if err != nil {
 		return nil, err
 	}
-	return &command{client: client, queries: queries, printer: printer, console: o.Console}, nil
+	return &command{client: client, queries: queries, printer: printer, console: o.Console, inView: view != ""}, nil
 }

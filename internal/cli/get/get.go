@@ -3,8 +3,6 @@ package get
 import (
 	"context"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
@@ -21,7 +19,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	var objects []*unstructured.Unstructured
+	var objects []object
 	for _, result := range results {
 		objects = append(objects, result.objects...)
 	}
@@ -42,7 +40,7 @@ func Run(ctx context.Context, o Options) error {
 			err = cli.ErrReported
 		}
 	}
-	if err == nil && len(objects) == 0 && o.Output == "" {
+	if err == nil && len(objects) == 0 && c.printer.tables != nil {
 		c.console.Printf("found no objects")
 	}
 	return err

@@ -18,6 +18,9 @@ type Options struct {
 	// Args name the objects, as in "pods,deploy,secret/db" or "pods", "a", "b".
 	Args []string
 
+	// View is the name of one of a gateway's views, or empty.
+	View string
+
 	Namespaces                   []string
 	AllNamespaces                bool
 	LabelSelector, FieldSelector string
@@ -29,4 +32,9 @@ type Options struct {
 	Connection *genericclioptions.ConfigFlags
 	Out        io.Writer
 	Console    *cli.Console
+}
+
+// readsAllNamespaces is also true of a view with no namespace named, since a view is what narrows the read.
+func (o Options) readsAllNamespaces() bool {
+	return o.AllNamespaces || o.View != "" && len(o.Namespaces) == 0
 }

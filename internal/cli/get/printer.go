@@ -6,13 +6,14 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/kubefan/kubefan/internal/cli"
 )
 
 // Formats are the values of Options.Output, besides the empty one for a table.
-var Formats = []string{"name", "json", "yaml"}
+var Formats = []string{"wide", "name", "json", "yaml"}
 
 // A printer writes objects in the shapes that kubectl gives them.
 type printer struct {
@@ -20,8 +21,8 @@ type printer struct {
 	withEvents        bool
 	withManagedFields bool
 
-	// At most one of table and encode is set. With neither, the printer writes names.
-	table     *table
+	// At most one of tables and encode is set. With neither, the printer writes names.
+	tables    *tables
 	encode    cli.Encoder
 	separator string // starts each document of a stream
 }
@@ -29,8 +30,8 @@ type printer struct {
 func newPrinter(o Options, watching, manyNamespaces bool) (*printer, error) {
 	p := &printer{out: o.Out, withEvents: o.OutputWatchEvents, withManagedFields: o.ShowManagedFields}
 	switch o.Output {
-	case "":
-		p.table = &table{out: cli.NewTable(o.Out), withEvents: watching, withNamespaces: manyNamespaces}
+	case "", "wide":
+		p.tables = &tables{out: o.Out, withEvents: watching, withNamespaces: manyNamespaces, wide: o.Output == "wide", byKind: map[schema.GroupKind]*table{}}
 	case "name":
 	default:
 		var err error
@@ -45,13 +46,13 @@ func newPrinter(o Options, watching, manyNamespaces bool) (*printer, error) {
 }
 
 // printList prints objects as one List, where the format has such a thing.
-func (p *printer) printList(objects []*unstructured.Unstructured) error {
+func (p *printer) printList(objects []object) error {
 	if p.encode == nil {
 		return p.printEach(added(objects))
 	}
 	items := make([]any, len(objects))
-	for i, object := range objects {
-		items[i] = p.contentOf(object)
+	for i, o := range objects {
+		items[i] = p.contentOf(o.Unstructured)
 	}
 	document, err := p.encode(map[string]any{
 		"apiVersion": "v1", "kind": "List", "metadata": map[string]any{"resourceVersion": ""}, "items": items,
@@ -67,8 +68,8 @@ func (p *printer) printEach(events []event) error {
 	if len(events) == 0 {
 		return nil
 	}
-	if p.table != nil {
-		return p.table.print(events)
+	if p.tables != nil {
+		return p.tables.print(events)
 	}
 	for _, event := range events {
 		text, err := p.format(event)
@@ -84,13 +85,13 @@ func (p *printer) printEach(events []event) error {
 
 func (p *printer) format(e event) ([]byte, error) {
 	if p.encode == nil {
-		line := nameOf(e.object)
+		line := nameOf(e.object.Unstructured)
 		if p.withEvents {
 			line = string(e.change) + " " + line
 		}
 		return []byte(cli.Escape(line) + "\n"), nil
 	}
-	content := p.contentOf(e.object)
+	content := p.contentOf(e.object.Unstructured)
 	if p.withEvents {
 		content = map[string]any{"type": string(e.change), "object": content}
 	}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
@@ -18,7 +19,10 @@ import (
 
 // A query is what one bulk operation reads: a resource in one namespace or in all, or one named
 // object. The queries of a command never overlap, so that each object is printed once.
-type query struct{ v1alpha1.GetOperation }
+type query struct {
+	v1alpha1.GetOperation
+	kind schema.GroupVersionKind
+}
 
 func (q query) String() string {
 	text := strings.TrimSuffix(q.Resource.Resource+"."+q.Resource.Group, ".")
@@ -53,7 +57,7 @@ func newFilter(o Options, targets []target) (*filter, error) {
 	}
 
 	f := &filter{labelSelector: o.LabelSelector, fieldSelector: fieldSelector}
-	if o.AllNamespaces {
+	if o.readsAllNamespaces() {
 		f.namespaces = []string{metav1.NamespaceAll}
 		return f, nil
 	}
@@ -108,11 +112,11 @@ func (f *filter) queries(ctx context.Context, kinds *kindResolver, targets []tar
 			operation.Name = target.name
 		}
 		if !namespaced {
-			queries = append(queries, query{operation})
+			queries = append(queries, query{operation, target.GroupVersionKind})
 			continue
 		}
 		for _, operation.Namespace = range f.namespaces {
-			queries = append(queries, query{operation})
+			queries = append(queries, query{operation, target.GroupVersionKind})
 		}
 	}
 	return queries, nil

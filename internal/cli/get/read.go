@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/bulk"
@@ -19,7 +20,7 @@ const maxSeparateReads = 8
 
 // A queryResult has the objects that a query selected, or the reason why they could not be read.
 type queryResult struct {
-	objects         []*unstructured.Unstructured
+	objects         []object
 	resourceVersion string // of a list; empty for a named object
 	err             error
 }
@@ -79,22 +80,28 @@ func decodeResult(result v1alpha1.Result, query query) queryResult {
 		return queryResult{err: apierrors.FromObject(result.Status)}
 	case result.Object == nil:
 		return queryResult{err: errors.New("the server sent neither an object nor a status")}
-	case query.Name != "":
-		object := &unstructured.Unstructured{}
-		if err := object.UnmarshalJSON(result.Object.Raw); err != nil {
-			return queryResult{err: fmt.Errorf("decoding the object: %w", err)}
-		}
-		return queryResult{objects: []*unstructured.Unstructured{object}}
 	}
-	var list unstructured.UnstructuredList
-	if err := list.UnmarshalJSON(result.Object.Raw); err != nil {
+	answer := &unstructured.Unstructured{}
+	if err := utiljson.Unmarshal(result.Object.Raw, &answer.Object); err != nil {
+		return queryResult{err: fmt.Errorf("decoding the answer: %w", err)}
+	}
+	read := queryResult{resourceVersion: answer.GetResourceVersion()}
+	if query.Name != "" {
+		read.resourceVersion = ""
+	}
+	if query.Name != "" || answer.GetKind() == "Table" && !answer.IsList() {
+		read.objects, read.err = (&decoder{kind: query.kind}).objectsIn(answer)
+		return read
+	}
+	list, err := answer.ToList()
+	if err != nil {
 		return queryResult{err: fmt.Errorf("decoding the list: %w", err)}
 	}
-	objects := make([]*unstructured.Unstructured, len(list.Items))
 	for i := range list.Items {
-		objects[i] = &list.Items[i]
+		list.Items[i].SetGroupVersionKind(query.kind) // which the items of a built-in list leave out
+		read.objects = append(read.objects, object{Unstructured: &list.Items[i]})
 	}
-	return queryResult{objects: objects, resourceVersion: list.GetResourceVersion()}
+	return read
 }
 
 // reportFailure prints why a query could not be read.

@@ -36,7 +36,7 @@ func TestMistakesAreNamedBeforeTheClusterIsAsked(t *testing.T) {
 		{Options{Args: pods, LabelSelector: "a in"}, "invalid --selector"},
 		{Options{Args: pods, FieldSelector: "a"}, "invalid --field-selector"},
 		{Options{Args: []string{"pod/a"}, LabelSelector: "a=b"}, "not named objects"},
-		{Options{Args: pods, Output: "wide"}, "one of name, json, yaml"},
+		{Options{Args: pods, Output: "csv"}, "one of wide, name, json, yaml"},
 	} {
 		if err := Run(t.Context(), test.options); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%+v got %v, want %q", test.options, err, test.want)

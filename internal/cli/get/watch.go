@@ -27,7 +27,7 @@ func Watch(ctx context.Context, o Options) error {
 	watchers := make([]*watcher, len(c.queries))
 	var initial []event
 	for i, query := range c.queries {
-		watchers[i] = &watcher{client: c.client, query: query, console: c.console, changes: changes, printed: printedObjects{}}
+		watchers[i] = &watcher{client: c.client, query: query, inView: c.inView, console: c.console, changes: changes, printed: printedObjects{}}
 		initial = append(initial, watchers[i].printed.replace(results[i].objects)...)
 	}
 	// Printed together, the first rows give the table its widths.

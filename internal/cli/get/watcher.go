@@ -1,6 +1,7 @@
 package get
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -27,6 +28,7 @@ const (
 type watcher struct {
 	client  *bulk.Client
 	query   query
+	inView  bool
 	console *cli.Console
 	changes chan<- []event // Watch keeps receiving until run returns, so a send needs no select
 	printed printedObjects
@@ -75,7 +77,11 @@ func (w *watcher) run(ctx context.Context, from queryResult) error {
 // watch sends changes until it fails.
 func (w *watcher) watch(ctx context.Context, resourceVersion string) error {
 	operation := w.query.GetOperation
-	operation.Options.ResourceVersion = resourceVersion
+	if w.inView { // which continues a list only on the list's own connection, at times
+		resourceVersion = ""
+	}
+	// The columns of a watch's Tables may come with a bookmark.
+	operation.Options.ResourceVersion, operation.Options.AllowWatchBookmarks = resourceVersion, true
 	stream, err := w.client.Watch(ctx, operation)
 	if err != nil {
 		return err
@@ -83,31 +89,35 @@ func (w *watcher) watch(ctx context.Context, resourceVersion string) error {
 	defer stream.Stop()
 
 	// A get gives no resourceVersion to watch from, and a list would need one more permission. So
-	// the watch of a named object starts from the present, and has no event for a deletion since
-	// the get. Now that the watch is open, get the object again to find out.
-	if w.query.Name != "" && len(w.printed) > 0 {
-		if now := read(ctx, w.client, w.query); w.isAbsent(now) {
-			w.changes <- w.printed.replace(nil)
-		} else if now.err != nil {
+	// the watch of a named object starts from the present too. Such a watch has no event for a deletion
+	// since the read. Now that it is open, read again to find out.
+	if resourceVersion == "" && len(w.printed) > 0 {
+		now := read(ctx, w.client, w.query)
+		if now.err != nil && !w.isAbsent(now) {
 			return now.err
 		}
+		w.changes <- w.printed.keepOnly(now.objects)
 	}
 
-	for {
+	for answers := (decoder{kind: w.query.kind}); ; {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case e, open := <-stream.ResultChan():
-			object, isObject := e.Object.(*unstructured.Unstructured)
-			switch {
-			case !open:
+			answer, isObject := e.Object.(*unstructured.Unstructured)
+			if !open {
 				return errors.New("the watch ended")
-			case e.Type == watch.Error || !isObject:
+			} else if e.Type == watch.Error || !isObject {
 				return apierrors.FromObject(e.Object)
+			}
+			switch objects, err := answers.objectsIn(answer); {
+			case e.Type == watch.Bookmark:
+			case err != nil || len(objects) == 0:
+				return cmp.Or(err, errors.New("an event has a table with no row"))
 			case e.Type == watch.Deleted:
-				w.changes <- w.printed.delete(object)
+				w.changes <- w.printed.delete(objects[0])
 			default:
-				w.changes <- w.printed.set(object)
+				w.changes <- w.printed.set(objects[0])
 			}
 		}
 	}

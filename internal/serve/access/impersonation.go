@@ -26,8 +26,13 @@ func (c *Controller) ActingUser(ctx context.Context, caller *Caller, info *reque
 	if err != nil {
 		return nil, err
 	}
+	return c.actingAs(ctx, caller, caller.User, info)
+}
+
+// actingAs is ActingUser for a caller whose credential names u.
+func (c *Controller) actingAs(ctx context.Context, caller *Caller, u user.Info, info *request.RequestInfo) (user.Info, error) {
 	q := &inquiry{controller: c, caller: caller, info: info}
-	u, err := q.impersonate(ctx, caller.User)
+	u, err := q.impersonate(ctx, u)
 	if err == nil && q.grant.standing == removed {
 		return nil, errGrantRemoved
 	}

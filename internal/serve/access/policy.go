@@ -156,15 +156,19 @@ func (p *policy) setRole(name cache.ObjectName, rules []rbacv1.PolicyRule, exist
 	if kept, _ := validation.Covers(l.has, l.had); kept {
 		return nil
 	}
-	for _, b := range p.bindings {
-		if b.role == name {
-			l.bindings = append(l.bindings, b)
-		}
-	}
-	if len(l.bindings) == 0 {
+	if l.bindings = p.bindingsOf(name); len(l.bindings) == 0 {
 		return nil
 	}
 	return l
+}
+
+func (p *policy) bindingsOf(role cache.ObjectName) (bindings []*binding) {
+	for _, b := range p.bindings {
+		if b.role == role {
+			bindings = append(bindings, b)
+		}
+	}
+	return bindings
 }
 
 // setBinding takes nil for a deletion.

@@ -34,14 +34,15 @@ func (c *Controller) followRBAC(ctx context.Context, started func()) {
 	following := func(resource int) func(bool) { return func(is bool) { c.rbac.setFollowing(resource, is) } }
 	setRole := func(role metav1.Object, rules []rbacv1.PolicyRule) {
 		c.changeRBAC(func(p *policy) *loss { return p.setRole(cache.MetaObjectToName(role), rules, true) })
+		c.rbac.announceRole(cache.MetaObjectToName(role))
 	}
 	deleteRole := func(name cache.ObjectName) {
 		c.changeRBAC(func(p *policy) *loss { return p.setRole(name, nil, false) })
 	}
 	setBinding := func(b metav1.Object, role rbacv1.RoleRef, subjects []rbacv1.Subject) {
-		c.changeRBAC(func(p *policy) *loss {
-			return p.setBinding(cache.MetaObjectToName(b), newBinding(b.GetNamespace(), role, subjects))
-		})
+		changed := newBinding(b.GetNamespace(), role, subjects)
+		c.changeRBAC(func(p *policy) *loss { return p.setBinding(cache.MetaObjectToName(b), changed) })
+		c.rbac.announceBinding(changed)
 	}
 	deleteBinding := func(name cache.ObjectName) {
 		c.changeRBAC(func(p *policy) *loss { return p.setBinding(name, nil) })

@@ -7,6 +7,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/cache"
 )
@@ -23,6 +24,7 @@ type rbacState struct {
 	since [rbacResources]time.Time
 	// onlyAuthorizer is set if the cluster is known to have no authorizer that could overrule RBAC.
 	onlyAuthorizer bool
+	finders        map[subject]sets.Set[*GrantFinder]
 }
 
 type recentLoss struct {
@@ -31,7 +33,10 @@ type recentLoss struct {
 }
 
 func newRBACState() *rbacState {
-	return &rbacState{policy: policy{roles: map[cache.ObjectName][]rbacv1.PolicyRule{}, bindings: map[cache.ObjectName]*binding{}}}
+	return &rbacState{
+		policy:  policy{roles: map[cache.ObjectName][]rbacv1.PolicyRule{}, bindings: map[cache.ObjectName]*binding{}},
+		finders: map[subject]sets.Set[*GrantFinder]{},
+	}
 }
 
 // update calls change, and remembers and returns the loss that it returns, if any.

@@ -14,6 +14,7 @@ package budget
 
 import (
 	"fmt"
+	"io"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -94,6 +95,37 @@ func (c *Claim) Take(size int64) error {
 	}
 	c.add(size)
 	return nil
+}
+
+// ReadAll reads to the end, and takes the memory as the bytes arrive, since their number need not be
+// known. It returns how much it took, also when it fails.
+func (c *Claim) ReadAll(r io.Reader) (data []byte, taken int64, err error) {
+	counted := &countedReader{Reader: r, claim: c}
+	data, err = io.ReadAll(counted)
+	return data, counted.taken, err
+}
+
+type countedReader struct {
+	io.Reader
+	claim *Claim
+	taken int64
+}
+
+func (c *countedReader) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	size := 2 * int64(n) // a growing buffer is copied
+	if err := c.claim.Take(size); err != nil {
+		return n, err
+	}
+	c.taken += size
+	return n, err
+}
+
+// Detach returns another claim of the same caller, for what is to outlast the request. It must be closed.
+func (c *Claim) Detach() *Claim {
+	detached := c.budget.NewClaim(func() {})
+	detached.Caller = c.Caller
+	return detached
 }
 
 // TakeSpare counts memory that would only make the request faster, and reports whether there

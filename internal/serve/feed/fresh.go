@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/kubefan/kubefan/internal/kube/selector"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 )
 
@@ -51,7 +52,7 @@ func (f *Feed) Prove(ctx context.Context, want Freshness) (Proof, error) {
 // proven in another way, or is being answered elsewhere.
 func (f *Feed) comparisonFor(ctx context.Context, want Freshness) (*comparison, error) {
 	s := f.scopeOf(want.Selector)
-	if c := f.recent.find(func(c *comparison) bool { return c.isOf(want) && c.scope.covers(s) }); c != nil {
+	if c := f.recentFor(want, s); c != nil {
 		return c, nil
 	}
 	if want.Match == Exact || want.ForBookmark {
@@ -82,6 +83,38 @@ func (f *Feed) comparisonFor(ctx context.Context, want Freshness) (*comparison, 
 	return f.ask(ctx, s, want, true)
 }
 
+func (f *Feed) recentFor(want Freshness, s scope) *comparison {
+	return f.recent.find(func(c *comparison) bool { return c.isOf(want) && c.scope.covers(s) })
+}
+
+// Prepare has one round make the proofs of several reads, which differ from want only in their
+// selectors and will call Prove in turn. It waits, fails and calls want.Bypass as that does.
+func (f *Feed) Prepare(ctx context.Context, want Freshness, selectors []*selector.Selector) error {
+	if f.isFresh(want) {
+		return nil
+	}
+	var scopes []scope
+	for _, s := range selectors {
+		if in := f.scopeOf(s); f.recentFor(want, in) == nil {
+			scopes = append(scopes, in)
+		}
+	}
+	if len(scopes) == 0 {
+		return nil
+	}
+	for _, d := range f.join(want, false, scopes...) {
+		if _, err := upstream.Await(ctx, d.answered, f.rounds.progress.StalledFor); err != nil {
+			return err
+		} else if d.err != nil {
+			return d.err
+		}
+		if !d.answer.scope.covers(d.scope) && f.Mirror.RV() < d.answer.rv {
+			return f.waitForMirror(ctx, d.answer.rv, want)
+		}
+	}
+	return nil
+}
+
 // isFresh reports whether the mirror is known to be complete up to the state that a read asks for.
 func (f *Feed) isFresh(want Freshness) bool {
 	switch want.Match {
@@ -110,7 +143,7 @@ func (c *comparison) isOf(want Freshness) bool {
 // cluster does not reach in a few seconds, the error is kube-apiserver's 504.
 func (f *Feed) ask(ctx context.Context, s scope, want Freshness, essential bool) (*comparison, error) {
 	for deadline := time.Now().Add(FutureTimeout); ; f.reaches(ctx, want.RV, retryInterval) {
-		d := f.join(s, want, essential)
+		d := f.join(want, essential, s)[0]
 		if _, err := upstream.Await(ctx, d.answered, f.rounds.progress.StalledFor); err != nil {
 			return nil, err
 		} else if d.err != nil || d.answer.rv >= want.RV {

@@ -80,8 +80,8 @@ func answer(demands []*demand, c *comparison, err error) {
 	}
 }
 
-// join adds a reader to the next round.
-func (f *Feed) join(s scope, want Freshness, essential bool) *demand {
+// join adds a reader to the next round, and returns the demand of each of its scopes.
+func (f *Feed) join(want Freshness, essential bool, scopes ...scope) (demands []*demand) {
 	r := f.rounds
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -89,17 +89,20 @@ func (f *Feed) join(s scope, want Freshness, essential bool) *demand {
 	if r.next == nil {
 		r.next = map[scope]*demand{}
 	}
-	d := r.next[s]
-	if d == nil {
-		d = &demand{scope: s, answered: make(chan struct{})}
-		r.next[s] = d
+	for _, s := range scopes {
+		d := r.next[s]
+		if d == nil {
+			d = &demand{scope: s, answered: make(chan struct{})}
+			r.next[s] = d
+		}
+		d.essential, d.opensWatch = d.essential || essential, d.opensWatch || want.OpensWatch
+		demands = append(demands, d)
 	}
-	d.essential, d.opensWatch = d.essential || essential, d.opensWatch || want.OpensWatch
 	if !r.running {
 		r.running = true
 		go f.runRounds()
 	}
-	return d
+	return demands
 }
 
 // runRounds starts one round after another for as long as readers join them. A get or list that

@@ -58,11 +58,14 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	g.projector = view.NewProjector(g.reads.Pool, g.reads.Catalog, g.reads.Access)
 	g.host.CountStored(func() int64 { return g.reads.Pool.Memory() + g.projector.Memory() })
 	g.reads.Access.UseGraph(g.projector)
-	views := &view.NodeViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Objects: g.projector}
+	views := view.Views{
+		Nodes:      &view.NodeViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Objects: g.projector},
+		Namespaces: &view.NamespaceViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Pool: g.reads.Pool, ReauthorizeAfter: g.host.AccessOptions().ReauthorizeAfter},
+	}
 	api := g.api(views)
-	err = g.host.Bind(ctx, routes.Chain(api, routes.Views(view.NodePrefix, views.Named)))
+	err = g.host.Bind(ctx, routes.Chain(api, routes.Views(views.Named)))
 	if port := options.NodeViewPort; err == nil && port != nil {
-		g.nodeViewURL, err = g.host.AddPort(ctx, *port, "--node-view-port", routes.Chain(api, routes.InView(views.ForPort())))
+		g.nodeViewURL, err = g.host.AddPort(ctx, *port, "--node-view-port", routes.Chain(api, routes.InView(views.Nodes.ForPort())))
 	}
 	if err != nil {
 		return nil, err

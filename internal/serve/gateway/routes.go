@@ -16,9 +16,9 @@ import (
 )
 
 // api returns the chain that serves the Kubernetes API, at the root and in every view.
-func (g *Gateway) api(views *view.NodeViews) routes.Handler {
+func (g *Gateway) api(views view.Views) routes.Handler {
 	server, callers := g.host.Server(), g.reads.Access
-	bulkAPI := &bulk.API{Server: server, Reads: g.reads, ViewOfNode: views.Named, AllowedOrigins: g.options.CORSAllowedOrigins}
+	bulkAPI := &bulk.API{Server: server, Reads: g.reads, ViewNamed: views.Named, AllowedOrigins: g.options.CORSAllowedOrigins}
 	return routes.Chain(routes.Forward(callers, g.reads.Upstream),
 		server.Health(g.unreadiness),
 		bulkAPI.CheckOrigin,
@@ -27,6 +27,7 @@ func (g *Gateway) api(views *view.NodeViews) routes.Handler {
 		routes.Own(callers, g.ownRoutes()),
 		bulkAPI.Routes,
 		server.Reads(g.reads.Serve),
+		routes.ViewReviews(g.reads),
 	)
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
@@ -29,14 +30,16 @@ func newCopies(client *upstream.Client, options *Options, resources []*catalog.R
 	for _, r := range resources {
 		_, referenced := view.Referenced[r.GroupResource()]
 		selection := upstream.Selection{Path: r.Path(metav1.NamespaceAll), Kind: r.Kind, Schema: r.Schema, NoBookmarks: referenced}
+		var root string
 		if gateway {
-			selection.Path = view.NodePrefix + options.Name + selection.Path
+			root = viewpath.Root(viewpath.Node + options.Name)
+			selection.Path = root + selection.Path
 		} else {
 			selection.FieldSelector = view.NodeField(r.GroupResource(), options.Name).String()
 		}
 		for _, selection.Format.Encoding = range []wire.Encoding{wire.Protobuf, wire.JSON} {
 			c := &localCopy{
-				resource: r, selection: selection, referenced: referenced, cachedGets: slices.Contains(options.CachedGets, r.Resource),
+				resource: r, root: root, selection: selection, referenced: referenced, cachedGets: slices.Contains(options.CachedGets, r.Resource),
 				client: client, changed: wakeup.New(), upstreamIsBack: wakeup.New(),
 			}
 			c.state.Store(&copyState{whyEmpty: errors.New("the first sync is under way")})
@@ -80,6 +83,11 @@ func (all copies) Source(_ context.Context, _ string, read view.Read) (feed.Sour
 	default:
 		return &copySource{copyRead: r, Contents: held.state.Contents}, nil
 	}
+}
+
+// Tables is as in view.NodeObjects.
+func (all copies) Tables(string, schema.GroupResource) view.Tables {
+	return view.Tables{Root: all[0].root}
 }
 
 // unreadiness does not wait for a referenced resource that the upstream has refused.

@@ -31,6 +31,7 @@ const (
 // A localCopy is the node's objects of one resource in one encoding. Only run writes it.
 type localCopy struct {
 	resource  *catalog.Resource
+	root      string // as in view.Tables
 	selection upstream.Selection
 	// referenced marks a resource of which the node sees what its pods refer to.
 	referenced bool

@@ -31,8 +31,8 @@ func (d *documents) handler(path string) http.Handler {
 		})
 	}
 	served := slices.DeleteFunc(slices.Clone(inView), func(r resource) bool { return !d.copies.serves(r.name()) })
-	if d.kubelet {
-		served = append(served, fromKubelet...)
+	if served = append(served, logs); d.kubelet {
+		served = append(served, stats)
 	}
 
 	d.mu.Lock()

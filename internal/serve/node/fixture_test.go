@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/kube/selector"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
@@ -42,7 +43,7 @@ type keeper func(*fixture) view.NodeObjects
 func inCopies(cachedGets ...string) keeper {
 	return func(x *fixture) view.NodeObjects {
 		x.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
-			r.URL.Path = strings.TrimPrefix(r.URL.Path, view.NodePrefix+nodeName)
+			r.URL.Path = strings.TrimPrefix(r.URL.Path, viewpath.Prefix+viewpath.Node+nodeName)
 			return false
 		})
 		all := newCopies(x.client, &Options{Name: nodeName, CachedGets: cachedGets}, []*catalog.Resource{x.resource}, true)

@@ -61,6 +61,18 @@ func (n *Node) serveLog(w *routes.Response, r *reads.Request) error {
 	return nil
 }
 
+// passOnLog has the upstream give the log of a pod on this node, as the caller.
+func (n *Node) passOnLog(w *routes.Response, r *reads.Request) error {
+	if err := n.access.Check(r.Context(), r.Caller, r.Info); err != nil {
+		return err
+	}
+	if _, err := n.localPod(r); err != nil {
+		return err
+	}
+	routes.Forward(n.access, n.client)(w, r)
+	return nil
+}
+
 type flushingWriter struct{ w *routes.Response }
 
 func (f flushingWriter) Write(p []byte) (int, error) {

@@ -36,7 +36,7 @@ type Options struct {
 	// CachedGets are the plurals of the resources for which a get of an object that the
 	// node has needs no proof.
 	CachedGets []string
-	// KubeletURL, if set, adds logs and statistics. KubeletCAFile verifies it.
+	// KubeletURL, if set, is asked for logs and statistics. KubeletCAFile verifies it.
 	KubeletURL, KubeletCAFile string
 }
 
@@ -135,10 +135,7 @@ func (n *Node) start(ctx context.Context, running *sync.WaitGroup) error {
 	}
 	resources, held := newCatalog(gateway, n.options.Resources)
 	n.catalog, n.copies = resources, newCopies(data, &n.options, held, gateway)
-	if n.api, err = n.newAPI(); err != nil {
-		data.Close()
-		return err
-	}
+	n.api = n.newAPI()
 	n.documents = &documents{version: info, copies: n.copies, kubelet: n.kubelet != nil}
 	if !gateway {
 		klog.FromContext(ctx).Info("The upstream is not a kubefan gateway, so only Pods and the Node are served")

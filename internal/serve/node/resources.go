@@ -53,13 +53,11 @@ var (
 		readOnly[resourcev1.ResourceClaim, resourcev1.ResourceClaimList](resourcev1.SchemeGroupVersion, "resourceclaims", namespaced),
 	}
 
-	fromKubelet = []resource{
-		{core, apidocs.Resource{APIResource: metav1.APIResource{Name: "pods/log", Kind: "Pod", Namespaced: true, Verbs: []string{"get"}}}},
-		{schema.GroupVersion{Group: v1alpha1.GroupName, Version: v1alpha1.Version}, apidocs.Resource{
-			APIResource: metav1.APIResource{Name: v1alpha1.StatsResource, SingularName: v1alpha1.StatsResource, Kind: v1alpha1.StatsKind, Verbs: []string{"get", "list"}},
-			Object:      reflect.TypeFor[v1alpha1.Stats](), List: reflect.TypeFor[v1alpha1.StatsList](),
-		}},
-	}
+	logs  = resource{core, apidocs.Resource{APIResource: metav1.APIResource{Name: "pods/log", Kind: "Pod", Namespaced: true, Verbs: []string{"get"}}}}
+	stats = resource{schema.GroupVersion{Group: v1alpha1.GroupName, Version: v1alpha1.Version}, apidocs.Resource{
+		APIResource: metav1.APIResource{Name: v1alpha1.StatsResource, SingularName: v1alpha1.StatsResource, Kind: v1alpha1.StatsKind, Verbs: []string{"get", "list"}},
+		Object:      reflect.TypeFor[v1alpha1.Stats](), List: reflect.TypeFor[v1alpha1.StatsList](),
+	}}
 
 	ownTypes = map[reflect.Type]apidocs.Type{
 		reflect.TypeFor[v1alpha1.Stats](): {

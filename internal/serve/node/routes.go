@@ -19,21 +19,18 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/view"
 )
 
-// newAPI returns the chain that serves the node's view at its root, and forwards nothing.
-func (n *Node) newAPI() (routes.Handler, error) {
+// newAPI returns the chain that serves the node's view at its root.
+func (n *Node) newAPI() routes.Handler {
 	views := &view.NodeViews{Access: n.access, Catalog: n.catalog, Objects: n.copies}
-	own, err := views.Named(n.options.Name)
-	if err != nil {
-		return nil, err
-	}
-	server := n.host.Server()
+	server, reader := n.host.Server(), &reads.Delegator{Catalog: n.catalog, Upstream: n.client}
 	return routes.Chain(n.serveBesideView,
-		routes.InView(own),
+		routes.InView(views.Of(n.options.Name)),
 		server.Admit(n.access),
 		routes.Own(n.access, map[string]http.Handler{status.MetricsPath: n.host.Metrics(promhttp.HandlerOpts{DisableCompression: true}, n.collect)}),
 		onlyReads,
-		server.Reads(func(r *reads.Request) *reads.Answer { return reads.ServeView(n.catalog, r) }),
-	), nil
+		server.Reads(reader.ServeView),
+		routes.ViewReviews(reader),
+	)
 }
 
 // serveOnceStarted does not make requests wait for the start: a node may come up long before
@@ -52,7 +49,7 @@ func onlyReads(next routes.Handler) routes.Handler {
 		switch {
 		case r.Caller.Anonymous():
 			w.Fail(r, apierrors.NewUnauthorized("the node API needs a token or a client certificate"))
-		case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		case r.Method != http.MethodGet && r.Method != http.MethodHead && !routes.IsSelfReview(r):
 			w.Header().Set("Allow", http.MethodGet)
 			w.Fail(r, notServed(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "is read-only"))
 		default:
@@ -61,10 +58,12 @@ func onlyReads(next routes.Handler) routes.Handler {
 	}
 }
 
-// serveBesideView serves documents, logs and statistics, and refuses the rest.
+// serveBesideView serves documents, self-reviews, logs and statistics, and refuses the rest.
 func (n *Node) serveBesideView(w *routes.Response, r *reads.Request) {
 	var err error
 	switch info := r.Info; {
+	case routes.IsSelfReview(r):
+		routes.Forward(n.access, n.client)(w, r)
 	case !info.IsResourceRequest:
 		err = n.serveDocument(w, r)
 	case info.APIGroup == "" && info.Resource == "events":
@@ -74,6 +73,8 @@ func (n *Node) serveBesideView(w *routes.Response, r *reads.Request) {
 		err = notServed(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "does not serve namespaces")
 	case n.kubelet != nil && isLog(r):
 		err = n.serveLog(w, r)
+	case isLog(r):
+		err = n.passOnLog(w, r)
 	case n.kubelet != nil && isStats(r):
 		err = n.serveStats(w, r)
 	default:

@@ -2,7 +2,6 @@ package reads
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -15,8 +14,6 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/mirror"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
-	"github.com/kubefan/kubefan/internal/serve/view"
-	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
 // errForward ends an attempt to answer from a mirror, and has the request forwarded.
@@ -35,12 +32,14 @@ type Delegator struct {
 	Patience time.Duration
 	// UnleasedTimeout is how long a forwarded watch lasts that cannot be given a lease.
 	UnleasedTimeout time.Duration
+
+	positions positions
 }
 
 // Serve answers a request, or returns nil if it is to be passed to the upstream as
 // it is. That is never so for a watch, whose access must be checked again wherever it is served.
 func (d *Delegator) Serve(r *Request) *Answer {
-	if answer := ServeView(d.Catalog, r); answer != nil {
+	if answer := d.ServeView(r); answer != nil {
 		return answer
 	}
 	attempt := func(r *Request) *Answer {
@@ -64,6 +63,14 @@ func (d *Delegator) Serve(r *Request) *Answer {
 	default:
 		return nil
 	}
+}
+
+// ServeOrForward is Serve for a get, list or watch whose answer cannot simply be passed through.
+func (d *Delegator) ServeOrForward(r *Request) *Answer {
+	if answer := d.Serve(r); answer != nil {
+		return answer
+	}
+	return d.Forward(r)
 }
 
 // impatient returns a copy of r that does not wait for work of the gateway's that has stalled.
@@ -93,32 +100,10 @@ func (d *Delegator) forwardInstead(r *Request) (answer *Answer) {
 
 // Check authorizes a request as Serve would, and does not answer it.
 func (d *Delegator) Check(r *Request) error {
-	part, err := r.part()
-	if err != nil {
+	if narrowed, err := d.checkInView(r); narrowed || err != nil {
 		return err
 	}
-	if part == nil {
-		return d.Access.Check(d.impatient(r).Context(), r.Caller, r.Info)
-	}
-	lease, err := part.Authorize(r.Context(), nil)
-	if err == nil {
-		lease.Release()
-	}
-	return err
-}
-
-// ServeView answers a read of a resource that the request's view holds only part of. For
-// any other request it returns nil.
-func ServeView(resources *catalog.Catalog, r *Request) *Answer {
-	part, err := r.part()
-	switch {
-	case err != nil:
-		return &Answer{Failure: err}
-	case part == nil:
-		return nil
-	default:
-		return retryIfReplaced(func() (*Answer, error) { return fromView(resources, r, part) })
-	}
+	return d.Access.Check(d.impatient(r).Context(), r.Caller, r.Info)
 }
 
 // retryIfReplaced makes another attempt at an answer if the source was replaced during the last.
@@ -133,31 +118,6 @@ func retryIfReplaced(attempt func() (*Answer, error)) *Answer {
 		}
 	}
 	return &Answer{Failure: apierrors.NewServiceUnavailable("kubefan is refilling its mirror")}
-}
-
-func fromView(resources *catalog.Catalog, r *Request, part view.Part) (_ *Answer, err error) {
-	rd := &read{Request: r, fallback: noFallback{}}
-	if rd.lease, err = part.Authorize(r.Context(), r.Wake); err != nil {
-		return nil, err
-	}
-	defer rd.releaseLease()
-	if rd.query, err = parse(resources, r, parseOptions{field: part.Field(), cannotForward: true}); err != nil {
-		return nil, err
-	}
-	params := r.URL.Query()
-	var key string
-	if rd.verb == verbGet && rd.freshness.Match == feed.Current {
-		key = wire.Key(rd.selector.Namespace(), rd.selector.Name())
-	}
-	rd.source, err = part.Open(r.Context(), rd.lease, view.Read{
-		Resource: rd.resource, Encoding: rd.format.Encoding, Info: r.Info, Caller: r.Caller, Connection: r.RemoteAddr,
-		Selectors: fmt.Sprintf("%q", []string{rd.selector.Namespace(), rd.selector.Name(), params.Get("labelSelector"), params.Get("fieldSelector")}),
-		Key:       key, LaterPage: rd.from != "", Arrived: r.Arrived, Wake: r.Wake,
-	})
-	if err != nil {
-		return nil, err
-	}
-	return rd.answer()
 }
 
 func (d *Delegator) fromMirror(r *Request) (_ *Answer, err error) {

@@ -24,7 +24,7 @@ func TestListsAndWatchesOfManyShareOneMirror(t *testing.T) {
 		x.expect(secrets+"?watch=true", "watch")
 		x.expectEvents(x.watch("/api/v1/watch/namespaces/default/secrets/b"), "ADDED b")
 
-		if fills, forwarded := x.Count(proxy.IsWatch), x.Count(proxy.Any)-x.Count(fake.IsOwn); fills != 1 || forwarded != 0 {
+		if fills, forwarded := x.Count(isWatchOfSecrets), x.Count(proxy.Any)-x.Count(fake.IsOwn); fills != 1 || forwarded != 0 {
 			t.Errorf("the upstream got %d watches and %d forwarded requests, want 1 and 0", fills, forwarded)
 		}
 	})
@@ -247,3 +247,5 @@ func TestWatchWhoseLeaseCannotBeRenewedIsSentToTheUpstreamOnlyIfThatCouldServeIt
 		})
 	}
 }
+
+func isWatchOfSecrets(r *http.Request) bool { return proxy.IsWatch(r) && proxy.PathHas("/secrets")(r) }

@@ -16,7 +16,9 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 	"github.com/kubefan/kubefan/internal/serve/access"
+	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/view"
@@ -38,9 +40,10 @@ const (
 // a, b and c at the revisions 2, 3 and 4, and lets the token "alice" do anything.
 type fixture struct {
 	*fake.Server
-	t     *testing.T
-	d     *Delegator
-	views *view.NodeViews
+	t      *testing.T
+	d      *Delegator
+	memory *budget.Budget
+	views  view.Views
 }
 
 // withGateway runs a test in a bubble.
@@ -50,10 +53,11 @@ func withGateway(t *testing.T, test func(*testing.T, *fixture)) {
 }
 
 // withBudget is withGateway with another budget for comparisons.
-func withBudget(t *testing.T, budget int, test func(*testing.T, *fixture)) {
+func withBudget(t *testing.T, comparisons int, test func(*testing.T, *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		x := &fixture{Server: fake.New(t), t: t, d: &Delegator{Catalog: catalog.Fixed(fake.Discovery()), Patience: patience, UnleasedTimeout: reauthorizeAfter}}
+		x.memory = budget.New(1<<30, "--memory-limit")
 		x.Put(fake.Secret("a"), fake.Secret("b"), fake.Secret("c"))
 		x.SetToken("alice", fake.User("alice"))
 		x.Allow("")
@@ -63,11 +67,14 @@ func withBudget(t *testing.T, budget int, test func(*testing.T, *fixture)) {
 		d.Upstream, err = upstream.NewClient(x.Config())
 		x.must(err)
 		t.Cleanup(d.Upstream.Close)
-		d.Pool = feed.NewPool(d.Upstream, d.Catalog, feed.PoolOptions{IdleTimeout: time.Hour, SelfCheckInterval: time.Hour, ComparisonBudget: budget, MemoryLimit: 1 << 30})
-		d.Access, err = access.New(t.Context(), d.Upstream, access.Options{ReauthorizeAfter: reauthorizeAfter, OutageGrace: time.Minute, Patience: patience, IgnoreRBAC: true, IgnoreAuthorities: true})
+		d.Pool = feed.NewPool(d.Upstream, d.Catalog, feed.PoolOptions{IdleTimeout: time.Hour, SelfCheckInterval: time.Hour, ComparisonBudget: comparisons, MemoryLimit: 1 << 30})
+		d.Access, err = access.New(t.Context(), d.Upstream, access.Options{ReauthorizeAfter: reauthorizeAfter, OutageGrace: time.Minute, Patience: patience, IgnoreAuthorities: true})
 		x.must(err)
 		projector := view.NewProjector(d.Pool, d.Catalog, d.Access)
-		x.views = &view.NodeViews{Access: d.Access, Catalog: d.Catalog, Objects: projector}
+		x.views = view.Views{
+			Nodes:      &view.NodeViews{Access: d.Access, Catalog: d.Catalog, Objects: projector},
+			Namespaces: &view.NamespaceViews{Access: d.Access, Catalog: d.Catalog, Pool: d.Pool, ReauthorizeAfter: reauthorizeAfter},
+		}
 		fake.Run(t, func(ctx context.Context) { d.Pool.Run(ctx, func() {}) })
 		fake.Run(t, func(ctx context.Context) { d.Access.Run(ctx, func() {}) })
 		fake.Run(t, projector.Run)
@@ -88,16 +95,20 @@ type option func(*Request)
 func header(name, value string) option { return func(r *Request) { r.Header.Set(name, value) } }
 
 func (x *fixture) inViewOf(node string) option {
-	v, err := x.views.Named(node)
+	return x.inView(viewpath.Node + node)
+}
+
+func (x *fixture) inView(name string) option {
+	v, err := x.views.Named(name)
 	x.must(err)
 	return func(r *Request) { r.View = v }
 }
 
-// serve makes a GET as alice, a moment after all that came before it.
-func (x *fixture) serve(target string, options ...option) *Answer {
+// request makes a GET as alice, a moment after all that came before it.
+func (x *fixture) request(target string, options ...option) *Request {
 	x.t.Helper()
 	time.Sleep(time.Millisecond)
-	r := &Request{Request: httptest.NewRequestWithContext(x.t.Context(), http.MethodGet, target, nil), Arrived: time.Now(), Wake: func() {}}
+	r := &Request{Request: httptest.NewRequestWithContext(x.t.Context(), http.MethodGet, target, nil), Arrived: time.Now(), Wake: func() {}, Memory: x.memory.NewClaim(func() {})}
 	r.Header.Set("Authorization", "Bearer alice")
 	for _, change := range options {
 		change(r)
@@ -106,8 +117,13 @@ func (x *fixture) serve(target string, options ...option) *Answer {
 	r.Info = fake.InfoOf(r.Request)
 	r.Caller, err = x.d.Access.Authenticate(r.Request)
 	x.must(err)
+	return r
+}
 
-	answer := x.d.Serve(r)
+// serve answers a request, and lets go of the answer when the test ends.
+func (x *fixture) serve(target string, options ...option) *Answer {
+	x.t.Helper()
+	answer := x.d.Serve(x.request(target, options...))
 	if answer != nil && answer.Watch != nil {
 		x.t.Cleanup(answer.Watch.Stop)
 	} else if answer != nil && answer.Response != nil {

@@ -28,7 +28,8 @@ func (d *Delegator) Forward(r *Request) *Answer {
 // forwardWatch has the upstream serve a watch, and passes its events on for as long as the caller
 // has a lease. If the cluster cannot be asked for one, the watch lasts only as long as one would.
 func (d *Delegator) forwardWatch(r *Request) (answer *Answer) {
-	w := &Watch{forwardable: true, wake: r.Wake, expiry: r.Caller.Expires, streamingList: isStreamingList(r.URL.Query())}
+	w := watchFor(r, nil)
+	w.forwardable = true
 	lease, refusal := d.Access.Authorize(d.impatient(r).Context(), r.Caller, r.Info, nil, r.Wake)
 	switch {
 	case refusal == nil:
@@ -168,3 +169,16 @@ func eventHeader(header http.Header) http.Header {
 }
 
 func forwarded(resp *http.Response) *Answer { return &Answer{Forwarded: true, Response: resp} }
+
+// readBody returns an answer of the upstream's as an Object, whose memory counts until release is called.
+func (r *Request) readBody(resp *http.Response) (_ *Answer, release func(), _ error) {
+	defer func() { _ = resp.Body.Close() }()
+	body, taken, err := r.Memory.ReadAll(resp.Body)
+	release = func() { r.Memory.Give(taken) }
+	if apierrors.IsTooManyRequests(err) {
+		return nil, release, err
+	} else if err != nil {
+		return nil, release, upstream.Unavailable(err)
+	}
+	return &Answer{Forwarded: true, Warnings: resp.Header.Values("Warning"), Object: &wire.Object{Raw: body}}, release, nil
+}

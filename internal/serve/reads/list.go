@@ -40,18 +40,19 @@ func (rd *read) list() (*Answer, error) {
 	return &Answer{List: list}, err
 }
 
+func newList(resource *catalog.Resource, items []*wire.Object) *wire.List {
+	t := metav1.TypeMeta{APIVersion: resource.GroupVersion().String(), Kind: resource.ListKind}
+	return &wire.List{Type: t, Custom: resource.Origin == catalog.Custom, Items: items}
+}
+
 // page returns the page of a snapshot that a list asks for.
 func (q *query) page(snapshot feed.Snapshot) (*wire.List, error) {
 	limit := q.limit
 	if snapshot.OnePage {
 		limit = 0
 	}
-	list := &wire.List{
-		Type:   metav1.TypeMeta{APIVersion: q.resource.GroupVersion().String(), Kind: q.resource.ListKind},
-		Meta:   metav1.ListMeta{ResourceVersion: strconv.FormatUint(snapshot.ResourceVersion, 10)},
-		Custom: q.resource.Origin == catalog.Custom,
-		Items:  snapshot.List(q.from, limit),
-	}
+	list := newList(q.resource, snapshot.List(q.from, limit))
+	list.Meta.ResourceVersion = strconv.FormatUint(snapshot.ResourceVersion, 10)
 	single := q.selector.Name() != "" && (q.selector.Namespace() != "" || !q.resource.Namespaced)
 	if limit == 0 || int64(len(list.Items)) < limit || single {
 		return list, nil

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
-	"github.com/kubefan/kubefan/internal/serve/view"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
@@ -38,9 +37,9 @@ var errNotAcceptable = negotiation.NewNotAcceptableError([]string{runtime.Conten
 func (q *query) negotiate(r *Request, cannotForward bool) error {
 	// If the read cannot be forwarded, the caller's next choice of encoding must do.
 	offer := offer{wholeProtobuf: true, metadataProtobuf: true, otherEncodings: !cannotForward}
-	if q.resource.Origin == catalog.Custom {
-		// The protobuf mirror of a custom resource holds only metadata. To select
-		// by another field, take JSON if the caller accepts it.
+	if q.resource.Origin != catalog.BuiltIn {
+		// The protobuf mirror of a custom resource holds only metadata, and an aggregated API need
+		// have no more. To select by another field, take JSON if the caller accepts it.
 		offer.wholeProtobuf = false
 		offer.metadataProtobuf = q.field == nil || !slices.ContainsFunc(q.field.Requirements(), func(r fields.Requirement) bool {
 			return !strings.HasPrefix(r.Field, "metadata.")
@@ -65,21 +64,19 @@ func (q *query) negotiate(r *Request, cannotForward bool) error {
 	}
 	switch as := chosen.Convert; {
 	case as == nil:
-	case as.Kind == tableKind && cannotForward:
+	case as.Kind == wire.TableKind && cannotForward:
 		include := metav1.IncludeObjectPolicy(r.URL.Query().Get("includeObject"))
 		if problems := validation.ValidateTableOptions(&metav1.TableOptions{IncludeObject: include}); len(problems) > 0 {
 			return apierrors.NewBadRequest(problems[0].Error())
 		}
-		q.table = &view.TableFormat{Version: as.Version, Include: include, Resource: q.resource.GroupResource()}
-	case as.Kind == metadataKind && !annotatedByConversion[q.resource.GroupVersionResource]:
+		q.table = &tableOptions{version: as.Version, include: include}
+	case as.Kind == metadataKind && (cannotForward || !annotatedByConversion[q.resource.GroupVersionResource]):
 		q.format.Metadata = as.Version
 	default:
 		return errNotAcceptable
 	}
 	return nil
 }
-
-const tableKind = "Table"
 
 // An offer is the set of forms in which a resource is served.
 type offer struct{ wholeProtobuf, metadataProtobuf, otherEncodings bool }
@@ -96,7 +93,7 @@ func (o offer) AllowsMediaTypeTransform(mimeType, mimeSubType string, as *schema
 	case as.Kind == wire.MetadataKind || as.Kind == wire.MetadataListKind:
 		return !protobuf || o.metadataProtobuf
 	default:
-		return as.Kind == tableKind && !protobuf
+		return as.Kind == wire.TableKind && !protobuf
 	}
 }
 

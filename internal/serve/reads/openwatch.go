@@ -1,6 +1,7 @@
 package reads
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -28,8 +29,18 @@ const (
 	shortWatch = 10 * time.Second
 )
 
+// watchFor returns a watch that has yet to be given its events and its lease.
+func watchFor(r *Request, framing wire.Framing) *Watch {
+	return &Watch{Framing: framing, wake: r.Wake, expiry: r.Caller.Expires, streamingList: isStreamingList(r.URL.Query())}
+}
+
+// lifetime returns how long a watch is to last.
+func (q *query) lifetime() time.Duration {
+	return cmp.Or(q.timeout, minDefaultTimeout+rand.N(minDefaultTimeout))
+}
+
 func (rd *read) watch() (*Answer, error) {
-	w := &Watch{Framing: rd.format.Encoding, wake: rd.Wake, expiry: rd.Caller.Expires, streamingList: isStreamingList(rd.URL.Query())}
+	w := watchFor(rd.Request, rd.format.Encoding)
 	w.forwardable = rd.fallback != noFallback{}
 	var err error
 	if rd.initialState {
@@ -44,11 +55,7 @@ func (rd *read) watch() (*Answer, error) {
 	}
 	w.bookmarks, w.lease, rd.lease = rd.bookmarks, rd.lease, nil
 
-	timeout := rd.timeout
-	if timeout == 0 {
-		timeout = minDefaultTimeout + rand.N(minDefaultTimeout)
-	}
-	now := time.Now()
+	now, timeout := time.Now(), rd.lifetime()
 	w.deadline = now.Add(timeout)
 	w.schedule(now)
 	if w.bookmarks && err == nil && timeout >= feed.ProbeTimeout && timeout <= shortWatch {

@@ -30,7 +30,16 @@ type List struct {
 	*wire.List
 	// Size is that of all the stored objects, and Largest that of the largest, in bytes.
 	Size, Largest int
+	mark          mirror.Mark // of its snapshot, if it has one
 	release       func()
+}
+
+func measured(page *wire.List) *List {
+	list := &List{List: page}
+	for _, o := range page.Items {
+		list.Size, list.Largest = list.Size+len(o.Raw), max(list.Largest, len(o.Raw))
+	}
+	return list
 }
 
 // Release says that the list has been written, or never will be. It does nothing to nil.
@@ -43,11 +52,8 @@ func (l *List) Release() {
 // hold counts the memory of a page of a snapshot, or refuses it with 429. A request that keeps
 // too many old objects alive is broken off.
 func (rd *read) hold(page *wire.List, snapshot *mirror.Snapshot) (*List, error) {
-	list := &List{List: page}
-	for _, o := range page.Items {
-		list.Size, list.Largest = list.Size+len(o.Raw), max(list.Largest, len(o.Raw))
-	}
-	if list.Size < minPinnedSize || rd.table != nil { // a Table is a copy, and is made at once
+	list := measured(page)
+	if list.mark = snapshot.Mark(); list.Size < minPinnedSize || rd.table != nil { // a Table is a copy, and is made at once
 		return list, nil
 	}
 

@@ -23,7 +23,6 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/kube/selector"
 	"github.com/kubefan/kubefan/internal/serve/feed"
-	"github.com/kubefan/kubefan/internal/serve/view"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
@@ -32,7 +31,7 @@ type query struct {
 	resource  *catalog.Resource
 	verb      string
 	format    wire.Format
-	table     *view.TableFormat // set if the answer is Tables that are built here
+	table     *tableOptions // set if a read that cannot be forwarded wants Tables
 	selector  *selector.Selector
 	field     fields.Selector // as the request gave it, or nil
 	freshness feed.Freshness
@@ -68,7 +67,7 @@ type parseOptions struct {
 // parse fails, with a status, on a request that is invalid or that no mirror can answer.
 func parse(resources *catalog.Catalog, r *Request, with parseOptions) (*query, error) {
 	info := r.Info
-	resource := resources.Lookup(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
+	resource := resources.Lookup(resourceOf(info))
 	if resource == nil || !feed.Mirrorable(resource) {
 		return nil, errNoRoute
 	}

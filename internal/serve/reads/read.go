@@ -1,10 +1,12 @@
 package reads
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -54,18 +56,20 @@ func (rd *read) answer() (answer *Answer, err error) {
 	default:
 		answer, err = rd.watch()
 	}
-	if err == nil && rd.table != nil {
-		err = tabulate(*rd.table, answer)
+	if err == nil && !answer.Forwarded {
+		if answer.Warnings = slices.Clip(rd.source.Warnings()); rd.table != nil {
+			err = rd.table.tabulate(answer)
+		}
 	}
 	switch {
 	case errors.Is(err, mirror.ErrClosed):
 		return nil, err
 	case err != nil:
-		answer = &Answer{Failure: err}
+		answer = &Answer{Failure: err, Warnings: rd.source.Warnings()}
 	case answer.Forwarded:
 		return answer, nil
 	}
-	answer.Format, answer.Warnings = rd.format, rd.source.Warnings()
+	answer.Format = rd.format
 	return answer, nil
 }
 
@@ -79,8 +83,7 @@ func (rd *read) waitFresh(ask func(replaced url.Values) *http.Response) (resp *h
 			replaced := url.Values{}
 			// A second consistent read, after the source's own, would wait for the upstream's timer.
 			if rv != 0 && want.Match == feed.Current && rd.verb != verbGet {
-				replaced.Set("resourceVersion", strconv.FormatUint(rv, 10))
-				replaced.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
+				notOlderThan(replaced, rv)
 			}
 			if resp = ask(replaced); resp != nil {
 				upstream.OnClose(resp, done)
@@ -90,6 +93,11 @@ func (rd *read) waitFresh(ask func(replaced url.Values) *http.Response) (resp *h
 	}
 	err = rd.source.WaitFresh(rd.Context(), want)
 	return resp, err
+}
+
+func notOlderThan(params url.Values, rv uint64) {
+	params.Set("resourceVersion", strconv.FormatUint(rv, 10))
+	params.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
 }
 
 // askAgain asks for a get or list as the caller did, but for any parameters that are replaced.
@@ -118,4 +126,13 @@ func (rd *read) confirmAccess() (time.Time, error) {
 	default:
 		return time.Time{}, upstream.Unavailable(errors.New("the objects have changed since the caller's access was last confirmed"))
 	}
+}
+
+// confirmNow is confirmAccess for what is not from a source, and so may have changed at any time.
+func confirmNow(ctx context.Context, lease *access.Lease) error {
+	until, err := lease.Await(ctx)
+	if err == nil && !until.After(time.Now()) {
+		return upstream.Unavailable(errors.New("the caller's access cannot be confirmed"))
+	}
+	return err
 }

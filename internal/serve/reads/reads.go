@@ -2,7 +2,8 @@
 //
 // A Delegator decides where the answer comes from: a view, a mirror where that gives what
 // kube-apiserver could have given, and otherwise the upstream. The rest of the package
-// reads from a feed.Source, and does not know which kind it has.
+// reads from a feed.Source, and does not know which kind it has. A read of a view.Share is
+// a merge of several such reads.
 //
 // The main hazard is serving something other than what was authorized. So a request is
 // parsed once, the same RequestInfo is authorized and served, and whatever this package
@@ -13,6 +14,8 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/kubefan/kubefan/internal/serve/access"
@@ -54,13 +57,13 @@ func (r *Request) IsWatch() bool { return r.Info.IsResourceRequest && r.Info.Ver
 // IsList reports whether r is a list.
 func (r *Request) IsList() bool { return r.Info.IsResourceRequest && r.Info.Verb == verbList }
 
-// part returns what the request's view shows of its resource, or nil if the request is
-// the same as outside any view.
-func (r *Request) part() (view.Part, error) {
-	if r.View == nil {
-		return nil, nil
-	}
-	return r.View.Part(r.Context(), r.Caller, r.Info)
+var requestInfos = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+// InfoOf reads a request as kube-apiserver does for its authorizer.
+func InfoOf(r *http.Request) (*request.RequestInfo, error) { return requestInfos.NewRequestInfo(r) }
+
+func resourceOf(info *request.RequestInfo) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 }
 
 // An Answer has exactly one of Object, List, Watch, Response and Failure.

@@ -1,55 +1,103 @@
 package reads
 
 import (
-	"strconv"
+	"encoding/json"
+	"fmt"
 	"time"
 
+	"github.com/tidwall/gjson"
+	metatable "k8s.io/apimachinery/pkg/api/meta/table"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubefan/kubefan/internal/kube/selector"
-	"github.com/kubefan/kubefan/internal/serve/view"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-// tabulate turns an answer in JSON into Tables.
-func tabulate(f view.TableFormat, answer *Answer) (err error) {
+// tableOptions say which Table a caller wants.
+type tableOptions struct {
+	version string // of meta.k8s.io
+	include metav1.IncludeObjectPolicy
+}
+
+func (o tableOptions) accept() string {
+	return fmt.Sprintf("%s;as=%s;g=%s;v=%s", runtime.ContentTypeJSON, wire.TableKind, metav1.GroupName, o.version)
+}
+
+func (o tableOptions) metadataType() metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: metav1.GroupName + "/" + o.version, Kind: wire.MetadataKind}
+}
+
+func (o tableOptions) newTable(meta metav1.ListMeta, columns json.RawMessage) wire.Table {
+	return wire.Table{
+		TypeMeta: metav1.TypeMeta{APIVersion: metav1.GroupName + "/" + o.version, Kind: wire.TableKind},
+		Meta:     meta, Columns: columns, Rows: []json.RawMessage{},
+	}
+}
+
+func (o tableOptions) encodeRow(row wire.TableRow) json.RawMessage {
+	if o.include == metav1.IncludeNone {
+		row.Object = nil
+	}
+	return row.Encode()
+}
+
+// plainColumns are those of a Table that is made here, because the upstream cannot be asked.
+const plainColumns = `[{"name":"Name","type":"string","format":"name","description":"The name of the object.","priority":0},` +
+	`{"name":"Age","type":"string","format":"","description":"The time since the object was created.","priority":0}]`
+
+const plainTableWarning = `299 - "kubefan cannot get this table from its upstream, so it has only names and ages"`
+
+// plainTable returns the names and ages of some objects in JSON.
+func (o tableOptions) plainTable(meta metav1.ListMeta, objects ...*wire.Object) ([]byte, error) {
+	table := o.newTable(meta, json.RawMessage(plainColumns))
+	for _, object := range objects {
+		metadata, err := wire.JSON.ReadMetadata(object.Raw)
+		if err != nil {
+			return nil, err
+		}
+		row := wire.TableRow{Object: object.Raw}
+		if row.Cells, err = json.Marshal([]string{metadata.Name, metatable.ConvertToHumanReadableDateType(metadata.CreationTimestamp)}); err != nil {
+			return nil, err
+		}
+		if o.include != metav1.IncludeObject {
+			row.Object = wire.Format{Encoding: wire.JSON, Metadata: o.version}.Event(watch.Added, object.Raw).Object
+		}
+		table.Rows = append(table.Rows, o.encodeRow(row))
+	}
+	return table.Encode(), nil
+}
+
+func (o tableOptions) plainTableOfOne(raw []byte) ([]byte, error) {
+	return o.plainTable(metav1.ListMeta{ResourceVersion: gjson.GetBytes(raw, "metadata.resourceVersion").Str}, &wire.Object{Raw: raw})
+}
+
+// tabulate turns an answer in JSON into plain Tables.
+func (o tableOptions) tabulate(answer *Answer) (err error) {
 	var table []byte
-	switch {
+	switch answer.Warnings = append(answer.Warnings, plainTableWarning); {
 	case answer.Watch != nil:
-		answer.Watch.events = tabulated{answer.Watch.events, f}
+		answer.Watch.events = tabulated{answer.Watch.events, o}
 		return nil
 	case answer.List != nil:
-		objects := make([][]byte, len(answer.List.Items))
-		for i, item := range answer.List.Items {
-			objects[i] = item.Raw
-		}
-		table, err = f.Encode(answer.List.Meta, objects...)
+		table, err = o.plainTable(answer.List.Meta, answer.List.Items...)
 	default:
-		table, err = tableOfOne(f, answer.Object.Raw)
+		table, err = o.plainTableOfOne(answer.Object.Raw)
 	}
 	answer.List, answer.Object = nil, &wire.Object{Raw: table}
 	return err
 }
 
-func tableOfOne(f view.TableFormat, raw []byte) ([]byte, error) {
-	o, err := wire.JSON.Parse(raw, selector.MetadataOnly)
-	if err != nil {
-		return nil, err
-	}
-	return f.Encode(metav1.ListMeta{ResourceVersion: strconv.FormatUint(o.RV, 10)}, raw)
-}
-
-// tabulated is the eventStream of a watch whose events each hold a Table of one row.
+// tabulated is the eventStream of a watch whose events each hold a plain Table of one row.
 type tabulated struct {
 	eventStream
-	format view.TableFormat
+	options tableOptions
 }
 
 func (t tabulated) read(dst []wire.Event, until time.Time) ([]wire.Event, bool, error) {
 	events, more, err := t.eventStream.read(dst, until)
 	for i := len(dst); i < len(events); i++ {
-		table, err := tableOfOne(t.format, events[i].Object)
+		table, err := t.options.plainTableOfOne(events[i].Object)
 		if err != nil {
 			return events[:i], false, err
 		}
@@ -63,6 +111,6 @@ func (t tabulated) bookmark(repeat bool) (wire.Event, bool) {
 	if !ok {
 		return bookmark, false
 	}
-	table, err := tableOfOne(t.format, bookmark.Object)
+	table, err := t.options.plainTableOfOne(bookmark.Object)
 	return wire.Event{Type: watch.Bookmark, Object: table}, err == nil
 }

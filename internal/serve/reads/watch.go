@@ -131,6 +131,9 @@ func (w *Watch) end(events []wire.Event, err error) []wire.Event {
 		err = errCutShort
 	case errors.Is(err, io.EOF):
 		w.broken = errors.Is(err, errBroken)
+		if merged, ok := w.events.(*mergedWatch); ok {
+			return merged.park(events)
+		}
 		return events
 	}
 	return append(events, w.Framing.ErrorEvent(*responsewriters.ErrorToAPIStatus(err)))

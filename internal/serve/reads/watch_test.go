@@ -76,7 +76,7 @@ func TestEndWithinAnUnmarkedStateIsGone(t *testing.T) {
 		events := w.end(nil, io.EOF)
 
 		if gone := len(events) == 1 && strings.Contains(string(events[0].Object), `"code":410`); gone != test.gone {
-			t.Errorf("%+v: the watch ended with %q", test, events)
+			t.Errorf("%+v: the watch ended with %v", test, events)
 		}
 	}
 }

@@ -3,11 +3,8 @@ package routes
 import (
 	"cmp"
 	"net"
-	"net/http"
 
 	"github.com/google/uuid"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/kubefan/kubefan/internal/kube/status"
 	"github.com/kubefan/kubefan/internal/serve/access"
@@ -16,8 +13,6 @@ import (
 
 // AuditIDHeader carries the ID under which a request is in the audit logs.
 const AuditIDHeader = "Audit-Id"
-
-var requestInfos = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // Admit finds out what a request is and who made it, or refuses it. From there on the
 // request is audited, and charged to its caller.
@@ -31,7 +26,7 @@ func (s *Server) Admit(callers *access.Controller) Filter {
 			err := CheckSize(r.Request)
 			if err == nil {
 				// A path that does not parse names no resource, and so is forwarded.
-				r.Info, _ = InfoOf(r.Request)
+				r.Info, _ = reads.InfoOf(r.Request)
 				r.Caller, err = s.authenticate(callers, r)
 			} else {
 				s.CountOverLimit()
@@ -62,6 +57,3 @@ func (s *Server) authenticate(callers *access.Controller, r *reads.Request) (*ac
 	}
 	return callers.Authenticate(r.Request)
 }
-
-// InfoOf reads a request as kube-apiserver does for its authorizer.
-func InfoOf(r *http.Request) (*request.RequestInfo, error) { return requestInfos.NewRequestInfo(r) }

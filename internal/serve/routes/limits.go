@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -65,6 +66,22 @@ func (w *Response) LimitBody(r *reads.Request) error {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(w.stallTimeout()))
 	}
 	return nil
+}
+
+// ReadBody returns the whole of a body, within the limits. It fails with a status.
+func (w *Response) ReadBody(r *reads.Request) ([]byte, error) {
+	if err := w.LimitBody(r); err != nil {
+		return nil, err
+	}
+	body, _, err := r.Memory.ReadAll(r.Body)
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge:
+		return nil, ErrBodyTooLarge
+	case err == nil || apierrors.IsTooManyRequests(err):
+		return body, err
+	default:
+		return nil, apierrors.NewBadRequest("cannot read the body: " + err.Error())
+	}
 }
 
 // A Quota counts requests of one kind that are under way, by flow and in all. A flow is one

@@ -71,12 +71,16 @@ func (c *runCache) find(run wire.Run) *cachedRun {
 	defer c.mu.Unlock()
 	cached := c.byPlace[place]
 	if cached == nil || !cached.objects.Matches(run) {
+		objects := run.Fingerprint()
+		if !objects.Matches(run) { // it has objects that are not from a mirror, so no other answer has it
+			return nil
+		}
 		c.remove(place)
 		most := memoryOfRun(run, run.Size())
 		if !c.memory.TakeSpare(most) {
 			return nil
 		}
-		cached = &cachedRun{objects: run.Fingerprint(), taken: most}
+		cached = &cachedRun{objects: objects, taken: most}
 		c.byPlace[place], c.taken = cached, c.taken+most
 	}
 	if cached.read = true; !c.sweeping {

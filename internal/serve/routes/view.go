@@ -1,26 +1,29 @@
 package routes
 
 import (
-	"strings"
+	"net/url"
 
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/view"
 )
 
-// Views serves a view below each path that is the prefix and a name. named returns the view
-// of a name, or the status that its requests get.
-func Views(prefix string, named func(string) (view.View, error)) Filter {
+// Views serves each view below its path. named returns the view of a name, or the status that
+// its requests get.
+func Views(named func(string) (view.View, error)) Filter {
 	return func(next Handler) Handler {
 		return func(w *Response, r *reads.Request) {
-			if rest, inView := strings.CutPrefix(r.URL.Path, prefix); inView {
-				name, path, _ := strings.Cut(rest, "/")
+			if name, path, inView := viewpath.Cut(r.URL.EscapedPath()); inView {
+				// Both parts of a valid path are valid. RequestURI keeps the whole, for the audit log.
+				name, _ = url.PathUnescape(name)
+				if r.URL.Path, _ = url.PathUnescape(path); r.URL.RawPath != "" {
+					r.URL.RawPath = path
+				}
 				var err error
 				if r.View, err = named(name); err != nil {
 					WriteError(w, r.Request, err)
 					return
 				}
-				// RequestURI keeps the prefix, for the audit log.
-				r.URL.Path, r.URL.RawPath = "/"+path, strings.TrimPrefix(r.URL.RawPath, prefix+name)
 			}
 			next(w, r)
 		}

@@ -140,8 +140,8 @@ func (c *Client) Close() {
 	c.dialer.CloseAll()
 }
 
-// get makes a request as the gateway. Any status but 200 is an error.
-func (c *Client) get(ctx context.Context, path string, query url.Values, accept string) (*http.Response, error) {
+// Get makes a request as the gateway. Any answer but a 200 is an error.
+func (c *Client) Get(ctx context.Context, path string, query url.Values, accept string) (*http.Response, error) {
 	return c.getWith(ctx, c.own, path, query, http.Header{"Accept": {accept}})
 }
 

@@ -20,11 +20,11 @@ const maxStatusSize = 256 << 10
 func ResponseError(resp *http.Response) error {
 	defer func() { _ = resp.Body.Close() }()
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxStatusSize))
-	return statusError(body, resp.StatusCode)
+	return StatusError(body, resp.StatusCode)
 }
 
-// statusError returns the error that body reports, or else one with this code.
-func statusError(body []byte, code int) error {
+// StatusError returns the error that body reports, or else one with this code.
+func StatusError(body []byte, code int) error {
 	var status metav1.Status
 	if runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &status) == nil && status.Code != 0 {
 		return &apierrors.StatusError{ErrStatus: status}

@@ -40,7 +40,7 @@ func impersonate(u user.Info, next http.RoundTripper, req *http.Request) (*http.
 
 	// A refusal of the gateway must not pass for one of the caller.
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxStatusSize))
-	refusal := statusError(body, resp.StatusCode)
+	refusal := StatusError(body, resp.StatusCode)
 	if err != nil || strings.Contains(refusal.Error(), " cannot impersonate") {
 		_ = resp.Body.Close()
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(

@@ -25,7 +25,7 @@ func (c *Client) ListVersions(ctx context.Context, path string, mirrored wire.En
 	if c.isGateway.Load() {
 		encoding = mirrored
 	}
-	resp, err := c.get(ctx, path, query, MetadataFormat(encoding).Accept(true))
+	resp, err := c.Get(ctx, path, query, MetadataFormat(encoding).Accept(true))
 	if err != nil {
 		return metav1.ListMeta{}, err
 	}

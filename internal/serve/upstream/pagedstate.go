@@ -60,7 +60,7 @@ func (s *Stream) listPage(token string) (wire.Page, error) {
 	if token != "" {
 		query.Set("continue", token)
 	}
-	resp, err := s.client.get(s.ctx, s.of.Path, query, s.of.Format.Accept(true))
+	resp, err := s.client.Get(s.ctx, s.of.Path, query, s.of.Format.Accept(true))
 	if err != nil {
 		return wire.Page{}, err
 	}

@@ -12,7 +12,7 @@ import (
 
 // Version returns the cluster's version, and the headers that came with it.
 func (c *Client) Version(ctx context.Context) (info version.Info, _ http.Header, _ error) {
-	resp, err := c.get(ctx, "/version", nil, runtime.ContentTypeJSON)
+	resp, err := c.Get(ctx, "/version", nil, runtime.ContentTypeJSON)
 	if err != nil {
 		return info, nil, err
 	}

@@ -103,7 +103,7 @@ func (s *Stream) open(rv uint64) error {
 	}
 
 	defer time.AfterFunc(2*RequestTimeout, func() { s.cancel(context.DeadlineExceeded) }).Stop()
-	resp, err := s.client.get(s.ctx, s.of.Path, query, s.of.Format.Accept(false))
+	resp, err := s.client.Get(s.ctx, s.of.Path, query, s.of.Format.Accept(false))
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (s *Stream) Next() (wire.Event, *wire.Object, error) {
 	case err != nil:
 		return event, nil, err
 	case event.Type == watch.Error:
-		if err = statusError(event.Object, http.StatusInternalServerError); !s.mayPage || !lacksStreamingLists(err) {
+		if err = StatusError(event.Object, http.StatusInternalServerError); !s.mayPage || !lacksStreamingLists(err) {
 			return event, nil, err
 		}
 		s.read, s.mayPage = s.readPagedState(), false

@@ -3,26 +3,21 @@ package view
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/feed"
 	"github.com/kubefan/kubefan/internal/serve/nodegraph"
 )
 
-const (
-	// NodePrefix is followed by a node's name in the path of its view.
-	NodePrefix = "/views/node/"
-	// Self stands for the node of the caller's credential.
-	Self = "self"
-)
+// Self stands for the node of the caller's credential.
+const Self = "self"
 
 // The resources of which a field selects a node's part.
 var (
@@ -59,6 +54,8 @@ type NodeObjects interface {
 	// Source returns a node's objects of one resource. Of Pods and Nodes it may have other
 	// nodes' too, which NodeField leaves out. It fails as Part.Open does.
 	Source(ctx context.Context, node string, read Read) (feed.Source, error)
+	// Tables is as in Part.
+	Tables(node string, resource schema.GroupResource) Tables
 }
 
 // NodeViews are the views of all nodes.
@@ -68,13 +65,8 @@ type NodeViews struct {
 	Objects NodeObjects
 }
 
-// Named returns the view of a node, or of Self. It fails with a 400 if that is no node's name.
-func (v *NodeViews) Named(node string) (View, error) {
-	if problems := validation.IsDNS1123Subdomain(node); len(problems) > 0 {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("%.100q is not the name of a node: %s", node, problems[0]))
-	}
-	return nodeView{views: v, node: strings.Clone(node)}, nil
-}
+// Of returns the view of a node, or of Self.
+func (v *NodeViews) Of(node string) View { return nodeView{views: v, node: node} }
 
 // ForPort returns the view that is served at the root of --node-view-port. Its callers did
 // not ask for a view, so it narrows a referenced resource only for those who have been
@@ -89,7 +81,11 @@ type nodeView struct {
 	onlyIfGranted bool
 }
 
-func (v nodeView) Root() string { return NodePrefix + v.node }
+func (v nodeView) Root() string { return viewpath.Root(viewpath.Node + v.node) }
+
+func (nodeView) Share(context.Context, *access.Caller, *request.RequestInfo, func()) (Share, error) {
+	return nil, nil
+}
 
 func (v nodeView) Part(ctx context.Context, caller *access.Caller, info *request.RequestInfo) (Part, error) {
 	resource := resourceOf(info)
@@ -108,10 +104,7 @@ func (v nodeView) Part(ctx context.Context, caller *access.Caller, info *request
 				return nil, err
 			}
 		}
-		refusal := apierrors.NewMethodNotSupported(resource, info.Verb)
-		refusal.ErrStatus.Message = fmt.Sprintf(
-			"a node's view shows only some %s, and this request would delete those of other nodes too; delete them by name, or outside the view", resource)
-		return nil, refusal
+		return nil, errWiderDeletion(info)
 	default:
 		return nil, nil
 	}
@@ -125,7 +118,7 @@ func (v nodeView) partOf(ctx context.Context, caller *access.Caller, info *reque
 	case caller.Anonymous() && optional:
 		return nil, nil
 	case caller.Anonymous():
-		return nil, apierrors.NewUnauthorized("a node's view needs a token or a client certificate")
+		return nil, errAnonymous
 	case v.node != Self:
 		return part, nil
 	}
@@ -154,10 +147,6 @@ func (v nodeView) partOf(ctx context.Context, caller *access.Caller, info *reque
 	return part, nil
 }
 
-func resourceOf(info *request.RequestInfo) schema.GroupResource {
-	return schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
-}
-
 type nodePart struct {
 	views  *NodeViews
 	rule   nodeRule
@@ -170,6 +159,8 @@ func (p *nodePart) Authorize(ctx context.Context, wake func()) (*access.Lease, e
 }
 
 func (p *nodePart) Field() fields.Selector { return NodeField(resourceOf(p.info), p.rule.node) }
+
+func (p *nodePart) Tables() Tables { return p.views.Objects.Tables(p.rule.node, resourceOf(p.info)) }
 
 func (p *nodePart) Open(ctx context.Context, lease *access.Lease, read Read) (feed.Source, error) {
 	if pod := boundPodOf(lease.User()); pod != nil && pod.node == p.rule.node {

@@ -13,6 +13,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 	"github.com/kubefan/kubefan/internal/serve/access"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/testkit/fake"
@@ -84,7 +85,7 @@ func (c viewCase) outcome(t *testing.T, views *NodeViews) (string, error) {
 	must(t, err)
 	v := views.ForPort()
 	if c.view != port {
-		if v, err = views.Named(c.view); err != nil {
+		if v, err = (Views{Nodes: views}).Named(viewpath.Node + c.view); err != nil {
 			return "", err
 		}
 	}

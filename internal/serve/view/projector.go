@@ -3,13 +3,11 @@ package view
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -21,9 +19,6 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/upstream"
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
-
-// CauseNotMirrored tells the 503 of a view that the gateway may not have from that of an outage.
-const CauseNotMirrored metav1.CauseType = "NotMirrored"
 
 // A Projector works out the objects of every node's view from the gateway's mirrors.
 // Nothing is kept until it is needed.
@@ -85,11 +80,17 @@ func (v *Projector) Source(ctx context.Context, node string, read Read) (feed.So
 			return v.members(ctx, node, read, want)
 		})
 	}
-	f, err := v.openFeed(ctx, read.Resource, read.Encoding)
+	f, err := openFeed(ctx, v.pool, read.Resource, read.Encoding)
 	if err != nil {
 		return nil, err
 	}
 	return f.ForRead(), nil
+}
+
+// Tables is as in NodeObjects.
+func (*Projector) Tables(_ string, resource schema.GroupResource) Tables {
+	_, referenced := Referenced[resource]
+	return Tables{ByName: referenced}
 }
 
 // members returns a state that reflects every write that had finished when a read arrived, to any
@@ -104,7 +105,7 @@ func (v *Projector) members(ctx context.Context, node string, read Read, want fe
 	proofs, proving := errgroup.WithContext(ctx)
 	prove := func(into **feed.Feed, proof *feed.Proof, r *catalog.Resource, encoding wire.Encoding, s *selector.Selector, oneOfMany bool) {
 		proofs.Go(func() (err error) {
-			if *into, err = v.openFeed(proving, r, encoding); err == nil {
+			if *into, err = openFeed(proving, v.pool, r, encoding); err == nil {
 				*proof, err = (*into).Prove(proving, feed.Freshness{
 					Match: feed.Current, Arrived: want.Arrived, Selector: s, OneOfMany: oneOfMany, OpensWatch: want.OpensWatch,
 				})
@@ -153,11 +154,11 @@ func (v *Projector) do(ctx context.Context, work func(*projection)) error {
 // KeepGraph has the graph kept for a while, and so losses reported, although no view
 // may be read. It does what the gateway's grants allow.
 func (v *Projector) KeepGraph(ctx context.Context) {
-	pods, err := v.openFeed(ctx, v.core("pods"), wire.Protobuf)
+	pods, err := openFeed(ctx, v.pool, v.core("pods"), wire.Protobuf)
 	if err != nil {
 		return
 	}
-	volumes, _ := v.openFeed(ctx, v.core("persistentvolumes"), wire.Protobuf)
+	volumes, _ := openFeed(ctx, v.pool, v.core("persistentvolumes"), wire.Protobuf)
 	_ = v.do(ctx, func(p *projection) { _ = p.useGraph(pods, volumes) })
 }
 
@@ -174,18 +175,4 @@ func (v *Projector) Refers(ctx context.Context, node string, resource schema.Gro
 
 func (v *Projector) core(resource string) *catalog.Resource {
 	return v.catalog.Lookup(corev1.SchemeGroupVersion.WithResource(resource))
-}
-
-func (v *Projector) openFeed(ctx context.Context, r *catalog.Resource, encoding wire.Encoding) (*feed.Feed, error) {
-	if r == nil {
-		return nil, upstream.Unavailable(errors.New("its discovery lacks the core resources"))
-	}
-	f, err := v.pool.Open(ctx, r, encoding)
-	if refusal, ok := errors.AsType[*feed.NotMirroredError](err); ok {
-		failure := apierrors.NewServiceUnavailable(fmt.Sprintf(
-			"this view needs a mirror of %[1]s, and so needs kubefan to be granted list and watch on %[1]s cluster-wide: %s", r.GroupResource(), refusal.Reason))
-		failure.ErrStatus.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: CauseNotMirrored}}}
-		return nil, failure
-	}
-	return f, err
 }

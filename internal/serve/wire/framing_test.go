@@ -155,7 +155,7 @@ func TestEventWithAnUnknownTypeOrNoObjectIsRefused(t *testing.T) {
 	everyStream(t, func(t *testing.T, s stream) {
 		for _, e := range []Event{s.event(`ADDED","x":"`, pods.empty()), s.event("", pods.empty()), {Type: watch.Added}} {
 			if got, err := s.readAll(bytes.NewReader(s.officialFrames(e))); len(got) > 0 || errors.Is(err, io.EOF) {
-				t.Errorf("%q was read as %q, %v", e, got, err)
+				t.Errorf("%s %q was read as %v, %v", e.Type, e.Object, got, err)
 			}
 		}
 	})

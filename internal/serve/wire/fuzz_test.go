@@ -145,7 +145,7 @@ func fuzzReadEvents(f *testing.F, s stream) {
 		}
 		again, err := s.readAll(bytes.NewReader(reframed))
 		if !errors.Is(err, io.EOF) {
-			t.Fatalf("%q, framed again, ends with %v", events, err)
+			t.Fatalf("%v, framed again, ends with %v", events, err)
 		}
 		wantEvents(t, again, events)
 	})

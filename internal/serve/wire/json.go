@@ -86,6 +86,19 @@ func (jsonEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, error) 
 	return newObject(raw, rv, attributes)
 }
 
+func (jsonEncoding) ReadMetadata(raw []byte) (metadata metav1.ObjectMeta, _ error) {
+	found := gjson.GetBytes(raw, "metadata")
+	if !found.IsObject() {
+		return metadata, errNoMetadata
+	}
+	err := json.Unmarshal([]byte(found.Raw), &metadata)
+	return metadata, err
+}
+
+func (jsonEncoding) Stub(t metav1.TypeMeta, metadata *metav1.ObjectMeta) []byte {
+	return slices.Concat(appendJSONType(nil, t), []byte(`"metadata":`), must(json.Marshal(metadata)), []byte{'}'})
+}
+
 func (jsonEncoding) WithRV(raw []byte, rv uint64) []byte {
 	return replaceJSON(raw, "metadata.resourceVersion", strconv.AppendQuote(nil, formatRV(rv)))
 }

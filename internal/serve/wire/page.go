@@ -47,13 +47,10 @@ func (protobufEncoding) ReadPage(body []byte, kind string) (page Page, _ error) 
 		return page, err
 	}
 	t := metav1.TypeMeta{APIVersion: envelope.APIVersion, Kind: kind}
-	enveloped := func(item []byte) []byte {
-		return slices.Concat(openEnvelope(nil, t, len(item)), item, closeEnvelope(nil))
-	}
 	var r protofield.Reader
-	page.Empty = enveloped(protofield.Append(nil, bodyMetadata, ""))
+	page.Empty = enveloped(t, protofield.Append(nil, bodyMetadata, ""))
 	for item := range r.Repeated(envelope.Raw, listItems) {
-		page.Items = append(page.Items, enveloped(item))
+		page.Items = append(page.Items, enveloped(t, item))
 	}
 	return page, errors.Join(page.Meta.Unmarshal(r.Bytes(envelope.Raw, listMetadata)), r.Err())
 }

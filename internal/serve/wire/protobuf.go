@@ -57,6 +57,8 @@ const (
 // corrupt length from becoming an allocation.
 const maxFrameSize = 64 << 20
 
+var errNotProtobuf = errors.New("object is not in Kubernetes' protobuf encoding")
+
 type protobufEncoding struct{}
 
 func (protobufEncoding) MediaType() string  { return runtime.ContentTypeProtobuf }
@@ -122,7 +124,7 @@ func (protobufEncoding) ErrorEvent(status metav1.Status) Event {
 func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, error) {
 	envelope, ok := bytes.CutPrefix(raw, []byte(magic))
 	if !ok {
-		return nil, errors.New("object is not in Kubernetes' protobuf encoding")
+		return nil, errNotProtobuf
 	}
 	var r protofield.Reader
 	body := r.Bytes(envelope, envelopeBody)
@@ -153,6 +155,20 @@ func (protobufEncoding) Parse(raw []byte, schema *selector.Schema) (*Object, err
 		return nil, errNoMetadata
 	}
 	return newObject(raw, string(rv), attributes)
+}
+
+func (protobufEncoding) ReadMetadata(raw []byte) (metadata metav1.ObjectMeta, _ error) {
+	envelope, ok := bytes.CutPrefix(raw, []byte(magic))
+	if !ok {
+		return metadata, errNotProtobuf
+	}
+	var r protofield.Reader
+	err := metadata.Unmarshal(r.Bytes(envelope, envelopeBody, bodyMetadata))
+	return metadata, errors.Join(err, r.Err())
+}
+
+func (protobufEncoding) Stub(t metav1.TypeMeta, metadata *metav1.ObjectMeta) []byte {
+	return enveloped(t, protofield.Append(nil, bodyMetadata, must(metadata.Marshal())))
 }
 
 func (protobufEncoding) WithRV(raw []byte, rv uint64) []byte {
@@ -217,6 +233,10 @@ func (protobufEncoding) writeItems(out *stickyWriter, run Run) {
 		out.write(header)
 		out.write(body)
 	}
+}
+
+func enveloped(t metav1.TypeMeta, body []byte) []byte {
+	return slices.Concat(openEnvelope(nil, t, len(body)), body, closeEnvelope(nil))
 }
 
 // openEnvelope appends all that precedes a body of the given size.

@@ -140,6 +140,10 @@ type Encoding interface {
 	ReadPage(body []byte, kind string) (Page, error)
 	// ReadVersions adds the items in the body of a list to into, and reads nothing else of them.
 	ReadVersions(body []byte, into Versions) (metav1.ListMeta, error)
+	// ReadMetadata decodes the metadata of an object, which need not have a resourceVersion.
+	ReadMetadata(raw []byte) (metav1.ObjectMeta, error)
+	// Stub returns an object of a type that has nothing but metadata.
+	Stub(t metav1.TypeMeta, metadata *metav1.ObjectMeta) []byte
 	// WithRV returns raw with another resourceVersion.
 	WithRV(raw []byte, rv uint64) []byte
 

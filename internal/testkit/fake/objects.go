@@ -26,7 +26,7 @@ func Discovery() map[schema.GroupVersion][]metav1.APIResource {
 		return list
 	}
 	return map[schema.GroupVersion][]metav1.APIResource{
-		corev1.SchemeGroupVersion:     append(resources(namespaced, "Secret", "ConfigMap", "Pod", "ServiceAccount", "Event"), resources(clusterScoped, "Node", "PersistentVolume")...),
+		corev1.SchemeGroupVersion:     append(resources(namespaced, "Secret", "ConfigMap", "Pod", "ServiceAccount", "Event"), resources(clusterScoped, "Namespace", "Node", "PersistentVolume")...),
 		rbacv1.SchemeGroupVersion:     append(resources(namespaced, "Role", "RoleBinding"), resources(clusterScoped, "ClusterRole", "ClusterRoleBinding")...),
 		resourcev1.SchemeGroupVersion: resources(clusterScoped, "ResourceSlice"),
 	}

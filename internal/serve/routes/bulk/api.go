@@ -20,8 +20,8 @@ import (
 type API struct {
 	Server *routes.Server
 	Reads  *reads.Delegator
-	// ViewOfNode returns the view that the field node of an operation names.
-	ViewOfNode func(string) (view.View, error)
+	// ViewNamed returns the view that an operation names.
+	ViewNamed func(string) (view.View, error)
 	// AllowedOrigins are the other origins from which a browser may use the API.
 	AllowedOrigins []string
 }

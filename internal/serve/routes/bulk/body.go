@@ -1,12 +1,8 @@
 package bulk
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"mime"
-	"net/http"
 
 	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,7 +11,6 @@ import (
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
 	"github.com/kubefan/kubefan/internal/bulk/frames"
-	"github.com/kubefan/kubefan/internal/serve/budget"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
 )
@@ -28,17 +23,11 @@ func readBody(w *routes.Response, r *reads.Request) (body []byte, operations int
 	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType != "" && mediaType != runtime.ContentTypeJSON {
 		return nil, 0, negotiation.NewUnsupportedMediaTypeError([]string{runtime.ContentTypeJSON})
 	}
-	if err := cmp.Or(w.LimitBody(r), routes.TakeMemory(r)); err != nil {
+	if err := routes.TakeMemory(r); err != nil {
 		return nil, 0, err
 	}
-	body, err = io.ReadAll(countedReader{r.Body, r.Memory})
-	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
-	case tooLarge:
-		return nil, 0, routes.ErrBodyTooLarge
-	case apierrors.IsTooManyRequests(err):
+	if body, err = w.ReadBody(r); err != nil {
 		return nil, 0, err
-	case err != nil:
-		return nil, 0, malformed(err)
 	}
 
 	for _, value := range gjson.ParseBytes(body).ForEach { // a key may come twice
@@ -50,17 +39,6 @@ func readBody(w *routes.Response, r *reads.Request) (body []byte, operations int
 		return nil, 0, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("%d operations are over kubefan's limit of %d", operations, maxOperations))
 	}
 	return body, operations, nil
-}
-
-// A countedReader takes the memory for a body as that arrives, since its length need not be known.
-type countedReader struct {
-	body   io.Reader
-	memory *budget.Claim
-}
-
-func (c countedReader) Read(p []byte) (int, error) {
-	n, err := c.body.Read(p)
-	return n, cmp.Or(c.memory.Take(2*int64(n)), err) // a growing buffer is copied
 }
 
 func decodeOperations(body []byte) ([]v1alpha1.GetOperation, error) {

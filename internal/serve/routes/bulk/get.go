@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"mime"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -109,10 +110,14 @@ func (b bulkRequest) plainRequests(operations []v1alpha1.GetOperation) ([]*reads
 	for i := range operations {
 		perResource[operations[i].Resource]++
 	}
+	accept := runtime.ContentTypeJSON
+	if strings.Contains(b.Header.Get("Accept"), "as=Table") {
+		accept = v1alpha1.AcceptTables
+	}
 	requests := make([]*reads.Request, len(operations))
 	for i := range operations {
 		// They all arrived with the bulk request, so one proof serves them all.
-		r, err := b.plain(&operations[i], false, runtime.ContentTypeJSON, int64(i), b.Arrived)
+		r, err := b.plain(&operations[i], false, accept, int64(i), b.Arrived)
 		if err != nil {
 			return nil, operationError(i, err)
 		}
@@ -160,12 +165,6 @@ func (b bulkRequest) authorizeAll(requests []*reads.Request) error {
 // answerAll yields a promise of each answer in order, with at most atOnce under way or
 // waiting for the reader, who must take them all.
 func (b bulkRequest) answerAll(requests []*reads.Request, atOnce int) <-chan chan *reads.Answer {
-	serve := func(r *reads.Request) *reads.Answer {
-		if answer := b.api.Reads.Serve(r); answer != nil {
-			return answer
-		}
-		return b.api.Reads.Forward(r)
-	}
 	answers := make(chan chan *reads.Answer, atOnce-1)
 	go func() {
 		defer close(answers)
@@ -176,7 +175,7 @@ func (b bulkRequest) answerAll(requests []*reads.Request, atOnce int) <-chan cha
 				pending <- &reads.Answer{Failure: upstream.Unavailable(err)}
 				continue
 			}
-			go func() { pending <- b.answer(r, serve) }()
+			go func() { pending <- b.answer(r, b.api.Reads.ServeOrForward) }()
 		}
 	}()
 	return answers

@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubefan/kubefan/api/bulk/v1alpha1"
+	"github.com/kubefan/kubefan/internal/kube/viewpath"
 	"github.com/kubefan/kubefan/internal/serve/reads"
 	"github.com/kubefan/kubefan/internal/serve/routes"
 	"github.com/kubefan/kubefan/internal/serve/upstream"
@@ -46,15 +47,21 @@ func (b bulkRequest) plain(op *v1alpha1.GetOperation, watch bool, accept string,
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	// On a view's own route, an operation that names no node is in that view.
+	// On a view's own route, an operation that names no view is in that one.
 	in, uri := b.View, u.RequestURI()
-	if op.Node != "" {
-		if in, err = b.api.ViewOfNode(op.Node); err != nil {
-			return nil, err
-		}
+	switch {
+	case op.Node != "" && op.View != "":
+		err = apierrors.NewBadRequest("an operation takes node or view, and not both")
+	case op.Node != "":
+		in, err = b.api.ViewNamed(viewpath.Node + op.Node)
+	case op.View != "":
+		in, err = b.api.ViewNamed(op.View)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if in != nil {
-		uri = in.Root() + uri
+		uri = (&url.URL{Path: in.Root()}).EscapedPath() + uri
 	}
 	r := (&http.Request{Method: http.MethodGet, URL: u, RequestURI: uri, RemoteAddr: b.RemoteAddr, Header: http.Header{
 		"Accept":             {accept},
@@ -67,7 +74,7 @@ func (b bulkRequest) plain(op *v1alpha1.GetOperation, watch bool, accept string,
 	}
 
 	// A resource called "watch" or "status", say, would read as another kind of request.
-	info, err := routes.InfoOf(r)
+	info, err := reads.InfoOf(r)
 	if err != nil || info.Verb != verb || info.Resource != op.Resource.Resource || info.Subresource != "" {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("%q cannot be the name of a resource", op.Resource.Resource))
 	}
