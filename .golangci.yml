@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [browser, controllermanager, kubelet]
+  build-tags: [agents, browser, controllermanager, kubelet]
   allow-serial-runners: true # wait for a run in another terminal, rather than fail
 
 linters:
@@ -132,12 +132,21 @@ linters:
             - github.com/kubefan/kubefan/internal/serve/upstream
             - github.com/kubefan/kubefan/internal/serve/budget
           deny: *internal
+        installed:
+          list-mode: lax
+          files: ["**/internal/serve/authority/*.go", "**/internal/serve/webhook/*.go", "!$test"]
+          allow:
+            - github.com/kubefan/kubefan/internal/kube/
+            - github.com/kubefan/kubefan/internal/inject
+          deny: *internal
         servers:
           list-mode: lax
           files: ["**/internal/serve/gateway/*.go", "**/internal/serve/node/*.go", "!$test"]
           allow:
             - github.com/kubefan/kubefan/internal/kube/
             - github.com/kubefan/kubefan/internal/serve/host
+            - github.com/kubefan/kubefan/internal/serve/authority
+            - github.com/kubefan/kubefan/internal/serve/webhook
             - github.com/kubefan/kubefan/internal/serve/routes
             - github.com/kubefan/kubefan/internal/serve/apidocs
             - github.com/kubefan/kubefan/internal/serve/reads

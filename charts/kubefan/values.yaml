@@ -30,6 +30,13 @@ mirror:
   # A get of these may be answered from the mirror, and so be a moment old.
   cachedGets: []
 
+# A webhook that points new pods at the gateway, if they or their namespace have the label kubefan.io/inject.
+# It lets the gateway change pods, so read docs/security.md first.
+injector:
+  enabled: false
+  # Never touched, like kube-system. Name those of whatever the gateway's pods need in order to start.
+  excludedNamespaces: []
+
 impersonation:
   # Lets the gateway forward for kubelets. It can then act as any node, and as nobody else.
   # The cluster must have the feature gate ConstrainedImpersonation on, as it is by default from 1.36.
@@ -51,16 +58,16 @@ flowControl:
   shares: 40 # as many as workload-high has
 
 tls:
-  # chart: a CA that the chart makes once and keeps. It needs helm install or upgrade, not helm template.
+  # chart: a CA that the gateway makes when it first starts, and keeps in a Secret.
   # cert-manager: Certificates from issuerRef, or else from a CA of the release's own.
   # secret: existingSecret.
   source: chart
   issuerRef: {} # {kind: ClusterIssuer, name: internal}
   existingSecret: "" # with tls.crt, tls.key and ca.crt
-  # The CAs to publish for kubefan inject and the APIService, in PEM: --set-file tls.ca=ca.crt.
+  # The CAs to publish for pods and kube-apiserver, in PEM: --set-file tls.ca=ca.crt. The gateway adds its own, if it keeps one.
   # Without it, cert-manager's or existingSecret's is known only to those who may read that Secret.
   ca: ""
-  # Further DNS names and IP addresses for the gateway's certificate.
+  # Further DNS names and IP addresses for the gateway's certificate. With existingSecret, those that it has.
   extraHosts: []
 
 replicas: 2
@@ -89,13 +96,14 @@ podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# What the pods listen on. The Service has 443 for api, and nodeView as it is.
+# What the pods listen on. The Service has service.port for api, and nodeView as it is.
 ports:
-  api: 8443
+  api: 0 # 6443, or 8443 on the host's network
   nodeView: 8445
 
 service:
-  clusterIP: "" # a fixed one is added to the certificate
+  port: 443
+  clusterIP: "" # a fixed one outlives a reinstall, and is added to the certificate
   annotations: {}
 
 # For agents that start before the pod network.
@@ -137,6 +145,10 @@ node:
   cachedGets: []
   # Ends a revoked caller's watches in seconds rather than minutes. Every node then holds all of RBAC.
   followRBAC: false
+  # Adds pods/log and stats, from the node's kubelet.
+  kubelet:
+    url: "" # https://$(NODE_IP):10250, or with $(NODE_NAME): whichever the kubelets' certificates have
+    ca: "" # what signed those, in PEM: --set-file node.kubelet.ca=ca.crt. The default is the cluster's CA.
   existingSecret: "" # the node's own certificate, if tls.source is secret
   resources:
     requests: {cpu: 10m, memory: 64Mi}

@@ -52,7 +52,7 @@ func newKubelet(t *testing.T) *kubelet {
 	return k
 }
 
-// relocatedProgram copies the test binary and changes one constant. client-go reads a pod's
+// relocatedProgram copies the test binary and changes three constants. client-go reads a pod's
 // account from an absolute path that nothing can override, and in the copy that path is
 // relative. So the real rest.InClusterConfig runs, with no container and no privilege.
 func relocatedProgram(t *testing.T) string {
@@ -60,7 +60,9 @@ func relocatedProgram(t *testing.T) string {
 	must(t, err)
 	program, err := os.ReadFile(self)
 	must(t, err)
-	program = bytes.ReplaceAll(program, []byte(accountPath+"/"), []byte(accountPath[1:]+"//"))
+	for _, file := range []string{"/token", "/ca.crt", "/namespace"} {
+		program = bytes.ReplaceAll(program, []byte(accountPath+file), []byte(accountPath[1:]+"/"+file))
+	}
 
 	path := filepath.Join(t.TempDir(), "kubefan")
 	syscall.ForkLock.RLock() // a child that inherited the open file would keep it from being run
@@ -93,6 +95,12 @@ func (k *kubelet) run(t *testing.T, namespace string, template corev1.PodTemplat
 			v.Value = podField(pod, v.ValueFrom.FieldRef)
 		}
 		env, replacements = append(env, v.Name+"="+v.Value), append(replacements, "$("+v.Name+")", v.Value)
+	}
+	// The sandbox's cluster IPs are on loopback, for which no client uses a proxy.
+	if server := serverOf(pod); strings.HasPrefix(server, "127.0.") {
+		if host, port, err := net.SplitHostPort(k.endpoint(t.Context(), server)); err == nil {
+			env = append(env, "KUBERNETES_SERVICE_HOST="+host, "KUBERNETES_SERVICE_PORT="+port)
+		}
 	}
 
 	writeFiles(t, filepath.Join(root, accountPath), admittedAccount(t, pod))
@@ -134,6 +142,15 @@ func (k *kubelet) run(t *testing.T, namespace string, template corev1.PodTemplat
 	return running
 }
 
+// serverOf returns the HOST:PORT that a pod is given in place of kube-apiserver's, or ":".
+func serverOf(pod *corev1.Pod) string {
+	env := map[string]string{}
+	for _, v := range pod.Spec.Containers[0].Env {
+		env[v.Name] = v.Value
+	}
+	return net.JoinHostPort(env["KUBERNETES_SERVICE_HOST"], env["KUBERNETES_SERVICE_PORT"])
+}
+
 func (p *runningPod) logged(t *testing.T) string {
 	text, err := os.ReadFile(p.log)
 	must(t, err)
@@ -155,7 +172,10 @@ func podToken(t *testing.T, pod *corev1.Pod) []byte {
 }
 
 func podField(pod *corev1.Pod, field *corev1.ObjectFieldSelector) string {
-	return map[string]string{"spec.nodeName": pod.Spec.NodeName, "metadata.namespace": pod.Namespace}[field.FieldPath]
+	if annotation, ok := strings.CutPrefix(field.FieldPath, "metadata.annotations['"); ok {
+		return pod.Annotations[strings.TrimSuffix(annotation, "']")]
+	}
+	return map[string]string{"spec.nodeName": pod.Spec.NodeName, "metadata.namespace": pod.Namespace, "status.hostIP": "127.0.0.1"}[field.FieldPath]
 }
 
 func volumeFiles(t *testing.T, pod *corev1.Pod, volume corev1.Volume) map[string][]byte {
@@ -203,14 +223,18 @@ func writeFiles(t *testing.T, folder string, files map[string][]byte) {
 }
 
 // endpoint does the work of DNS and kube-proxy. It returns the address of the pod to which
-// NAME.NAMESPACE.svc:PORT leads, or "" if that is none of this kubelet's pods.
+// NAME.NAMESPACE.svc:PORT or a cluster IP and port lead, or "" if that is none of this kubelet's pods.
 func (k *kubelet) endpoint(ctx context.Context, address string) string {
-	host, port, _ := strings.Cut(address, ".svc:")
-	name, namespace, _ := strings.Cut(host, ".")
-	service, err := admin.CoreV1().Services(namespace).Get(ctx, name, metav1.GetOptions{})
+	host, port, _ := net.SplitHostPort(address)
+	services, err := admin.CoreV1().Services("").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return ""
 	}
+	i := slices.IndexFunc(services.Items, func(s corev1.Service) bool { return host == s.Spec.ClusterIP || host == s.Name+"."+s.Namespace+".svc" })
+	if i < 0 {
+		return ""
+	}
+	service := services.Items[i]
 	var target intstr.IntOrString
 	for _, p := range service.Spec.Ports {
 		if strconv.Itoa(int(p.Port)) == port {
@@ -220,7 +244,7 @@ func (k *kubelet) endpoint(ctx context.Context, address string) string {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, pod := range slices.Backward(k.pods) {
-		if pod.Namespace == namespace && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels)) {
+		if pod.Namespace == service.Namespace && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels)) {
 			return pod.addresses[target.String()]
 		}
 	}

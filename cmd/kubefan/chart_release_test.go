@@ -18,6 +18,8 @@ import (
 const (
 	chartsFolder = "../../charts"
 	chartFolder  = chartsFolder + "/kubefan"
+	// releasedFolder has the first release's chart, less its optional parts, and what its inject printed.
+	releasedFolder = "testdata/released"
 )
 
 // newHelm returns a user who runs Helm as the administrator.
@@ -51,22 +53,39 @@ type release struct {
 	kubelet *kubelet
 }
 
-// install takes values as --set does. The namespace enforces that level of pod security.
-func install(t *testing.T, k *kubelet, name, level, values string) release {
+// newRelease makes the namespace of a release, which enforces that level of pod security.
+func newRelease(t *testing.T, k *kubelet, name, level string) release {
 	t.Helper()
 	_, err := admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"pod-security.kubernetes.io/enforce": level}},
 	}, metav1.CreateOptions{})
 	must(t, err)
-	r := release{name, k}
-	r.upgrade(t, values)
-	return r
+	return release{name, k}
 }
 
-func (r release) upgrade(t *testing.T, values string) {
+// upgrade installs a chart or upgrades to it. It takes values as --set does.
+func (r release) upgrade(t *testing.T, chart, values string) {
 	t.Helper()
 	// kube-apiserver checks each field in any case, and its OpenAPI is slow to parse.
-	newHelm(t).run("upgrade --install " + r.name + " " + chartFolder + " -n " + r.name + " --disable-openapi-validation --set=" + values).succeeded()
+	newHelm(t).run("upgrade --install " + r.name + " " + chart + " -n " + r.name + " --disable-openapi-validation --set=" + values).succeeded()
+}
+
+func newKubectl(t *testing.T) *user {
+	u := newUser(t, cluster.Admin())
+	u.program = cluster.Kubectl()
+	return u
+}
+
+// published waits for a CA to be in the release's ConfigMap, and returns all that has.
+func (r release) published(t *testing.T) (data map[string]string) {
+	t.Helper()
+	eventually(t, func() bool {
+		configMap, err := admin.CoreV1().ConfigMaps(r.name).Get(t.Context(), r.name, metav1.GetOptions{})
+		must(t, err)
+		data = configMap.Data
+		return data["ca.crt"] != ""
+	})
+	return data
 }
 
 func (r release) gatewayTemplate(t *testing.T) corev1.PodTemplateSpec {
@@ -86,12 +105,10 @@ func daemonSetTemplate(t *testing.T, namespace, name string) corev1.PodTemplateS
 // client reaches one of the release's Services as a pod would, and trusts only the published CA.
 func (r release) client(t *testing.T, service string, credential *rest.Config) rest.Interface {
 	t.Helper()
-	published, err := admin.CoreV1().ConfigMaps(r.name).Get(t.Context(), r.name, metav1.GetOptions{})
-	must(t, err)
 	proxy, err := url.Parse(r.kubelet.proxy)
 	must(t, err)
 	config := rest.CopyConfig(credential)
-	config.Host, config.CAData, config.Proxy = "https://"+service+"."+r.name+".svc", []byte(published.Data["ca.crt"]), http.ProxyURL(proxy)
+	config.Host, config.CAData, config.Proxy = "https://"+service+"."+r.name+".svc", []byte(r.published(t)["ca.crt"]), http.ProxyURL(proxy)
 	client, err := kubernetes.NewForConfig(config)
 	must(t, err)
 	return client.CoreV1().RESTClient()

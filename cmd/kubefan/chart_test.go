@@ -33,7 +33,9 @@ func TestTheChartRuns(t *testing.T) {
 	k := newKubelet(t)
 	t.Run("on the pod network", func(t *testing.T) {
 		t.Parallel()
-		r := install(t, k, "kubefan", "restricted", "node.enabled=true,node.followRBAC=true,node.cachedGets={pods},impersonation.enabled=true,mirror.cachedGets={pods/json}")
+		r := newRelease(t, k, "kubefan", "restricted")
+		r.upgrade(t, chartFolder, "injector.enabled=true,node.enabled=true,node.followRBAC=true,node.cachedGets={pods},impersonation.enabled=true,mirror.cachedGets={pods/json},"+
+			"node.kubelet.url=https://$(NODE_IP):10250 --set-file node.kubelet.ca="+newUser(t, cluster.Admin()).write("ca.crt", string(cluster.Admin().CAData)))
 		gateway := r.startGateway(t)
 		if problems := r.gatewayProblems(t, gateway); len(problems) > 0 {
 			t.Errorf("the gateway has too few rights:\n%s", strings.Join(problems, "\n"))
@@ -46,23 +48,34 @@ func TestTheChartRuns(t *testing.T) {
 		t.Run("callers with a certificate are forwarded", r.forwardsCertificates)
 		t.Run("the node serves what it is granted", r.runsNode)
 		t.Run("an injected agent reads from mirrors", r.servesInjectedAgent)
+		t.Run("a Job that exists can be applied again", keepsJobs)
+		t.Run("a labelled pod joins", func(t *testing.T) { r.admitsLabelledPods(t, gateway) })
+		t.Run("top finds the install", func(t *testing.T) { r.isFoundByTop(t, gateway) })
 		t.Run("Helm runs inject as a post-renderer", postRenders)
 	})
-	t.Run("on the host network", func(t *testing.T) {
+	t.Run("on the host network after an upgrade from the first release", func(t *testing.T) {
 		t.Parallel()
 		upstream, err := url.Parse(cluster.Admin().Host)
 		must(t, err)
 		values := "mirror.secrets=true,hostNetwork.enabled=true,hostNetwork.upstream=" + upstream.Host
-		r := install(t, k, "kubefan-host", "privileged", values)
+		r := newRelease(t, k, "kubefan-host", "privileged")
+		r.upgrade(t, releasedFolder+"/chart", values)
+		ca, trusted := secretData(t, r.name, r.name+"-ca"), r.published(t)["ca.crt"]
+		r.upgrade(t, chartFolder, values+",hostNetwork.address=127.0.0.2")
 		want := []corev1.EnvVar{{Name: "KUBERNETES_SERVICE_HOST", Value: upstream.Hostname()}, {Name: "KUBERNETES_SERVICE_PORT", Value: upstream.Port()}}
 		if spec := r.gatewayTemplate(t).Spec; !spec.HostNetwork || !slices.Equal(spec.Containers[0].Env, want) {
 			t.Errorf("the gateway has hostNetwork %t and the variables %v", spec.HostNetwork, spec.Containers[0].Env)
 		}
-		t.Run("an upgrade keeps the CA and publishes a new address", func(t *testing.T) {
-			r.keepsCA(t, values)
-			r.publishesHostAddress(t)
+		r.takeRightsAway(t)
+		gateway := r.startGateway(t)
+		t.Run("too few rights are noticed", func(t *testing.T) { r.noticesTooFewRights(t, gateway) })
+		t.Run("the CA is kept", func(t *testing.T) {
+			if !cmp.Equal(ca, secretData(t, r.name, r.name+"-ca")) || r.published(t)["ca.crt"] != trusted {
+				t.Error("it changed")
+			}
 		})
-		t.Run("too few rights are noticed", r.failsWithTooFewRights)
+		t.Run("an agent that the first release injected goes on working", func(t *testing.T) { r.servesAgentOfFirstRelease(t, trusted) })
+		t.Run("the new address is published and certified", r.publishesHostAddress)
 	})
 }
 
@@ -96,7 +109,7 @@ func pathOf(name string) string {
 	return "/api/v1/" + name
 }
 
-func (r release) failsWithTooFewRights(t *testing.T) {
+func (r release) takeRightsAway(t *testing.T) {
 	without := func(role string, groups ...string) {
 		found, err := admin.RbacV1().ClusterRoles().Get(t.Context(), role, metav1.GetOptions{})
 		must(t, err)
@@ -107,8 +120,10 @@ func (r release) failsWithTooFewRights(t *testing.T) {
 	without(r.name, rbacv1.GroupName, "apiextensions.k8s.io")
 	without(r.name+"-mirror", "batch")
 	must(t, admin.RbacV1().RoleBindings(metav1.NamespaceSystem).Delete(t.Context(), r.name+"-authentication-reader", metav1.DeleteOptions{}))
+}
 
-	got := r.gatewayProblems(t, r.startGateway(t))
+func (r release) noticesTooFewRights(t *testing.T, gateway *runningPod) {
+	got := r.gatewayProblems(t, gateway)
 	want := []string{"list roles.", "list customresourcedefinitions", "extension-apiserver-authentication", "impersonate users",
 		"cronjobs.batch came from: upstream", "jobs.batch came from: upstream"}
 	if !slices.EqualFunc(got, want, strings.Contains) {
@@ -142,6 +157,9 @@ func (r release) runsNode(t *testing.T) {
 		}
 	}
 	must(t, client.Get().Namespace(r.name).Resource("pods").Name(node.Name).Do(t.Context()).Error())
+	if err := client.Get().AbsPath("/apis/node.kubefan.io/v1alpha1").Do(t.Context()).Error(); err != nil {
+		t.Errorf("with node.kubelet it has no statistics to offer: %v", err)
+	}
 	if missing := node.missingPermissions(t); len(missing) != 1 || !strings.Contains(missing[0], "client certificates") {
 		t.Errorf("the node lacks more than what client certificates need: %q", missing)
 	}
@@ -155,19 +173,6 @@ func (r release) runsNode(t *testing.T) {
 	}
 	if certificate := secretData(t, r.name, service+"-tls"); r.verify(t, certificate, r.name+"."+r.name+".svc") == nil {
 		t.Error("the node's certificate passes for the gateway's")
-	}
-}
-
-func (r release) keepsCA(t *testing.T, values string) {
-	ca, first := secretData(t, r.name, r.name+"-ca"), secretData(t, r.name, r.name+"-tls")
-	r.upgrade(t, values+",replicas=3")
-	if !cmp.Equal(first, secretData(t, r.name, r.name+"-tls")) {
-		t.Error("an upgrade that added no name changed the certificate")
-	}
-	r.upgrade(t, values+",hostNetwork.address=127.0.0.2")
-	must(t, r.verify(t, secretData(t, r.name, r.name+"-tls"), "127.0.0.2"))
-	if !cmp.Equal(ca, secretData(t, r.name, r.name+"-ca")) {
-		t.Error("the CA changed")
 	}
 }
 
@@ -197,7 +202,8 @@ func decodeAll(t *testing.T, text string) map[string]*unstructured.Unstructured 
 func TestTheChartsOptionalPartsFitTogether(t *testing.T) {
 	t.Parallel()
 	helm := newHelm(t)
-	const everything = "template kubefan " + chartFolder + " -n default --set node.enabled=true,impersonation.enabled=true,apiService.enabled=true" +
+	const everything = "template kubefan " + chartFolder + " -n default --set node.enabled=true,impersonation.enabled=true,apiService.enabled=true,injector.enabled=true" +
+		",priorityClassName=system-cluster-critical,service.clusterIP=127.0.200.1" +
 		",monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true" +
 		",podLabels=null,tolerations=null,mirror.extraResources=null" + // as a key with nothing after it
 		",monitoring.readers[0].kind=User,monitoring.readers[0].name=prometheus,tls.source=cert-manager"
@@ -214,23 +220,26 @@ func TestTheChartsOptionalPartsFitTogether(t *testing.T) {
 			builtIn.Write(bytes.ReplaceAll(text, []byte(`"name":"kubefan`), []byte(`"name":"dry-kubefan`)))
 		}
 	}
-	kubectl := newUser(t, cluster.Admin())
-	kubectl.program = cluster.Kubectl()
+	kubectl := newKubectl(t)
 	must(t, os.WriteFile(filepath.Join(kubectl.home, "all.json"), builtIn.Bytes(), 0o600))
 	kubectl.run("create --dry-run=server -f " + filepath.Join(kubectl.home, "all.json")).succeeded()
 
 	dashboard, err := os.ReadFile(chartFolder + "/files/dashboard.json")
 	must(t, err)
 	for field, want := range map[string]string{
-		"Certificate/kubefan spec secretName":                                                 "kubefan-tls",
-		"Certificate/kubefan spec issuerRef name":                                             "kubefan",
-		"Certificate/kubefan-node spec secretName":                                            "kubefan-node-tls",
-		"Certificate/kubefan-ca spec secretName":                                              "kubefan-cert-manager-ca",
-		"Issuer/kubefan spec ca secretName":                                                   "kubefan-cert-manager-ca",
-		"ConfigMap/kubefan data caSecret":                                                     "kubefan-tls",
-		"ConfigMap/kubefan-dashboard data kubefan.json":                                       string(dashboard),
-		"ServiceMonitor/kubefan spec selector matchLabels app.kubernetes.io/component":        "gateway",
-		"APIService/v1alpha1.bulk.k8s.io metadata annotations cert-manager.io/inject-ca-from": "default/kubefan",
+		"Certificate/kubefan spec secretName":                                                      "kubefan-tls",
+		"Certificate/kubefan spec issuerRef name":                                                  "kubefan",
+		"Certificate/kubefan-node spec secretName":                                                 "kubefan-node-tls",
+		"Certificate/kubefan-ca spec secretName":                                                   "kubefan-cert-manager-ca",
+		"Issuer/kubefan spec ca secretName":                                                        "kubefan-cert-manager-ca",
+		"ConfigMap/kubefan data caSecret":                                                          "kubefan-tls",
+		"ConfigMap/kubefan data fixedClusterIP":                                                    "127.0.200.1",
+		"ConfigMap/kubefan data podPort":                                                           "6443",
+		"ResourceQuota/kubefan-critical-pods spec hard pods":                                       "1M",
+		"MutatingWebhookConfiguration/kubefan metadata annotations cert-manager.io/inject-ca-from": "default/kubefan",
+		"ConfigMap/kubefan-dashboard data kubefan.json":                                            string(dashboard),
+		"ServiceMonitor/kubefan spec selector matchLabels app.kubernetes.io/component":             "gateway",
+		"APIService/v1alpha1.bulk.k8s.io metadata annotations cert-manager.io/inject-ca-from":      "default/kubefan",
 	} {
 		path := strings.Fields(field)
 		if got, _, _ := unstructured.NestedString(objects[path[0]].Object, path[1:]...); got != want {
@@ -246,6 +255,19 @@ func TestTheChartsOptionalPartsFitTogether(t *testing.T) {
 	}
 	if groups, _, _ := unstructured.NestedSlice(objects["PrometheusRule/kubefan"].Object, "spec", "groups"); len(groups) == 0 {
 		t.Error("the PrometheusRule has no rules")
+	}
+}
+
+func TestTheChartRendersTheSameEveryTime(t *testing.T) {
+	t.Parallel()
+	helm := newHelm(t)
+	const render = "template kubefan " + chartFolder + " --set injector.enabled=true,node.enabled=true,apiService.enabled=true"
+	first := helm.run(render).succeeded()
+	if diff := cmp.Diff(first, helm.run(render).succeeded()); diff != "" {
+		t.Error(diff)
+	}
+	if strings.Contains(first, "kind: Secret") || strings.Contains(first, "caBundle") {
+		t.Errorf("applying it would overwrite what the gateway keeps:\n%s", first)
 	}
 }
 
@@ -278,6 +300,7 @@ func TestTheChartNamesAWrongValue(t *testing.T) {
 		"mirror.extraResources={secrets.}":                      "/mirror/extraResources/0",
 		"mirror.extraResources={ingresses}":                     "give the plural and the group",
 		"mirror.resources={pods,leases.v1.coordination.k8s.io}": "as leases.coordination.k8s.io",
+		"node.enabled=true,node.kubelet.ca=ca.crt":              "--set-file node.kubelet.ca",
 		"tls.ca=ca.crt":                                         "--set-file tls.ca",
 		"node.enabled=true,tls.source=secret,tls.existingSecret=own,node.existingSecret=own": "must not be the gateway's",
 		"mirror.warm={configmaps/json}":                              "add it to mirror.extraResources",

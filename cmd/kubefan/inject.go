@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/inject"
+	"github.com/kubefan/kubefan/internal/kube/install"
 )
 
 func newInjectCommand() *cobra.Command {
@@ -40,12 +41,13 @@ Examples:
 	var sections cliflag.NamedFlagSets
 	fs := sections.FlagSet("workload")
 	fs.BoolVar(&options.NodeView, "node-view", false, "Show each pod only its own node's objects, and print the role that it then needs.")
-	fs.StringVarP(&options.Namespace, "namespace", "n", "", "Where workloads that name no namespace will run. The binding of --node-view needs it.")
+	fs.StringVarP(&options.Namespace, "namespace", "n", "", "Where workloads that name no namespace will run. The binding of --node-view needs it, and so does finding a Job that exists.")
 
 	fs = sections.FlagSet("gateway")
-	fs.StringVar(&options.Gateway, "gateway", inject.DefaultGateway, "The NAMESPACE/NAME of the chart's Service and ConfigMap.")
+	fs.StringVar(&options.Gateway, "gateway", install.DefaultName, "The NAMESPACE/NAME of the chart's Service and ConfigMap.")
 	fs.StringVar(&options.Address, "address", "", "The HOST:PORT at which pods reach the gateway, or with --node-view its node view. Default: what the chart published.")
-	fs.StringVar(&options.GatewayCAFile, "gateway-ca", "", "The gateway's CA, in PEM. With --cluster-ca, no cluster is asked. Default: what the chart published.")
+	fs.StringVar(&options.HostAddress, "host-address", "", "The same for pods on the host's network, which may start before Services work. Default: what the chart published.")
+	fs.StringVar(&options.GatewayCAFile, "gateway-ca", "", "The gateway's CA, in PEM. With --cluster-ca, no cluster is needed. Default: what the chart published.")
 	fs.StringVar(&options.ClusterCAFile, "cluster-ca", "", "The cluster's CA, in PEM. Default: the one that pods are given, or else the kubeconfig's.")
 
 	fs = sections.FlagSet("connection")

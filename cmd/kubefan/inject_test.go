@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -21,6 +22,8 @@ import (
 
 // asAgent is set in the environment of a test binary that is to be an agent in a pod.
 const asAgent = "KUBEFAN_TEST_AS_AGENT"
+
+const bundleAnnotation = "kubefan.io/ca-bundle"
 
 // agentManifest has no namespace, as Helm often renders one, and no rights.
 const agentManifest = `apiVersion: v1
@@ -78,7 +81,7 @@ func runAgent() error {
 	if !cache.WaitForCacheSync(ctx.Done(), pods.HasSynced) {
 		return ctx.Err()
 	}
-	fmt.Println(config.Host, response.Header.Get("X-Kubefan-Source"), slices.Sorted(slices.Values(pods.GetStore().ListKeys())))
+	fmt.Println(response.Header.Get("X-Kubefan-Source"), slices.Sorted(slices.Values(pods.GetStore().ListKeys())))
 	return nil
 }
 
@@ -94,40 +97,88 @@ func (u *user) write(name, content string) string {
 func (r release) servesInjectedAgent(t *testing.T) {
 	ns := newNamespace(t, "agent")
 	ns.createPod("elsewhere", "other")
-	kubectl := newUser(t, cluster.Admin())
-	kubectl.program = cluster.Kubectl()
+	kubectl, clusterIP := newKubectl(t), r.published(t)["clusterIP"]
 	// Any account may read what inject needs.
 	nobody, err := cluster.ServiceAccount(t.Context(), ns.name, "nobody")
 	must(t, err)
 	u := newUser(t, nobody)
 
-	runInjected := func(flags string) (name, printed string) {
+	runInjected := func(flags string) (*corev1.Pod, string) {
 		injected := u.run("inject " + u.write("agent.yaml", agentManifest) + flags).succeeded()
 		kubectl.run("apply --server-side -n " + ns.name + " -f " + u.write("injected.yaml", injected)).succeeded()
-		pod := r.kubelet.run(t, ns.name, daemonSetTemplate(t, ns.name, "agent"))
-		must(t, pod.cmd.Wait())
-		must(t, admin.CoreV1().Pods(ns.name).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
-		return ns.name + "/" + pod.Name, pod.logged(t)
+		return r.runAgent(t, ns.name, daemonSetTemplate(t, ns.name, "agent"))
 	}
 
-	own, got := runInjected(" --node-view -n " + ns.name)
-	if want := fmt.Sprintf("https://kubefan.kubefan.svc:8445 mirror [%s]\n", own); got != want {
+	pod, got := runInjected(" --node-view -n " + ns.name)
+	if want := fmt.Sprintf("%s:8445 mirror [%s/%s]\n", clusterIP, ns.name, pod.Name); got != want {
 		t.Errorf("with --node-view and only the printed role, the agent printed %q, want %q", got, want)
 	}
-	kubectl.run("create clusterrolebinding " + ns.name + " --clusterrole=system:aggregate-to-view --serviceaccount=" + ns.name + ":agent").succeeded()
-	own, got = runInjected("")
-	if want := fmt.Sprintf("https://kubefan.kubefan.svc:443 mirror [%s/elsewhere %s]\n", ns.name, own); got != want {
+	ns.letAgentView()
+	pod, got = runInjected("")
+	if want := fmt.Sprintf("%s:443 mirror [%s/elsewhere %[2]s/%s]\n", clusterIP, ns.name, pod.Name); got != want {
 		t.Errorf("the agent printed %q, want %q", got, want)
 	}
+	r.checkCertified(t, clusterIP)
 
-	bundle, err := admin.CoreV1().ConfigMaps(ns.name).Get(t.Context(), "agent-daemonset-kubefan-ca", metav1.GetOptions{})
-	must(t, err)
 	direct := cluster.Admin()
-	direct.CAData = []byte(bundle.Data["ca.crt"])
+	direct.CAData = []byte(pod.Annotations[bundleAnnotation])
 	client, err := kubernetes.NewForConfig(direct)
 	must(t, err)
 	if _, err := client.ServerVersion(); err != nil {
 		t.Errorf("with the bundle, kube-apiserver is no longer trusted: %v", err)
+	}
+}
+
+// runAgent runs a pod to its end. It returns the server that the pod was given, and after that what it printed.
+func (r release) runAgent(t *testing.T, namespace string, template corev1.PodTemplateSpec) (*corev1.Pod, string) {
+	t.Helper()
+	pod := r.kubelet.run(t, namespace, template)
+	must(t, pod.cmd.Wait())
+	must(t, admin.CoreV1().Pods(namespace).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
+	return pod.Pod, serverOf(pod.Pod) + " " + pod.logged(t)
+}
+
+func (n namespace) letAgentView() {
+	newKubectl(n.t).run("create clusterrolebinding " + n.name + " --clusterrole=system:aggregate-to-view --serviceaccount=" + n.name + ":agent").succeeded()
+}
+
+// checkCertified checks that the gateway's certificate is valid for a host, under the published CA.
+func (r release) checkCertified(t *testing.T, host string) {
+	t.Helper()
+	config := cluster.Anonymous()
+	config.ServerName = host
+	must(t, r.client(t, r.name, config).Get().AbsPath("/livez").Do(t.Context()).Error())
+}
+
+func (r release) servesAgentOfFirstRelease(t *testing.T, bundle string) {
+	ns, kubectl := newNamespace(t, "released"), newKubectl(t)
+	manifest, err := os.ReadFile(releasedFolder + "/agent.yaml")
+	must(t, err)
+	kubectl.run("create --validate=false -n " + ns.name + " -f " + kubectl.write("agent.yaml", strings.Replace(string(manifest), "BUNDLE", strconv.Quote(bundle), 1))).succeeded()
+	ns.letAgentView()
+	pod, got := r.runAgent(t, ns.name, daemonSetTemplate(t, ns.name, "agent"))
+	if want := fmt.Sprintf("%s.%[1]s.svc:443 mirror [%s/%s]\n", r.name, ns.name, pod.Name); got != want {
+		t.Errorf("the agent printed %q, want %q", got, want)
+	}
+}
+
+// keepsJobs applies Jobs, whose pods kube-apiserver lets nobody change.
+func keepsJobs(t *testing.T) {
+	ns, u, kubectl := newNamespace(t, "jobs"), newUser(t, cluster.Admin()), newKubectl(t)
+	job := func(name string) string {
+		return "---\napiVersion: batch/v1\nkind: Job\nmetadata: {name: " + name + "}\nspec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}\n"
+	}
+	apply := func(manifests string) {
+		kubectl.run("apply --server-side --validate=false -n " + ns.name + " -f " + u.write("applied.yaml", manifests)).succeeded()
+	}
+	apply(job("before"))
+	args := "inject -n " + ns.name + " " + u.write("jobs.yaml", job("before")+job("after"))
+	first := u.run(args)
+	apply(first.succeeded())
+	moved := u.run(args + " --address 192.0.2.1:443")
+	if moved.stdout != first.stdout || strings.Count(first.stdout, "KUBERNETES_SERVICE_HOST") != 1 ||
+		!strings.Contains(first.stderr, "Job before is left as it is: it exists already") || !strings.Contains(moved.stderr, "Job after keeps the address") {
+		t.Errorf("inject gave %+v, and then with another address %+v", first.output, moved.output)
 	}
 }
 
@@ -144,24 +195,26 @@ func postRenders(t *testing.T) {
 
 	helm.run("plugin install " + chartsFolder + "/post-renderer").succeeded()
 	rendered := helm.run("template r " + chart + " --set node.enabled=true,tls.source=cert-manager --post-renderer kubefan --post-renderer-args --address=localhost:1").succeeded()
-	var bundles []string
-	for name := range decodeAll(t, rendered) {
-		if strings.HasPrefix(name, "ConfigMap/") && strings.HasSuffix(name, "-kubefan-ca") {
-			bundles = append(bundles, name)
-		}
-	}
-	if !slices.Equal(bundles, []string{"ConfigMap/agent-daemonset-kubefan-ca"}) || strings.Count(rendered, "value: localhost") != 1 {
+	if strings.Count(rendered, bundleAnnotation+": ") != 1 || strings.Count(rendered, "KUBERNETES_SERVICE_HOST, value: localhost") != 1 {
 		t.Errorf("more or less than the agent was injected:\n%s", rendered)
 	}
 }
 
 func (r release) publishesHostAddress(t *testing.T) {
 	u := newUser(t, cluster.Admin())
-	got := u.run("inject --gateway " + r.name + "/" + r.name + " " + u.write("cni.yaml", agentManifest+"      hostNetwork: true\n"))
-	if !strings.Contains(got.succeeded(), `value: 127.0.0.2}, {name: KUBERNETES_SERVICE_PORT, value: "8443"}`) ||
-		!strings.Contains(got.stderr, "cni.yaml:5: DaemonSet agent uses the host's network") {
-		t.Errorf("inject printed\n%s\nand said %s", got.stdout, got.stderr)
+	args := "inject --gateway " + r.name + "/" + r.name + " " + u.write("cni.yaml", agentManifest+"      hostNetwork: true\n")
+	ofCluster, ofGateway := u.write("cluster.crt", string(cluster.Admin().CAData)), u.write("gateway.crt", r.published(t)["ca.crt"])
+	for flags, want := range map[string]string{
+		"": "tcp://127.0.0.2:8443",
+		" --cluster-ca " + ofCluster + " --gateway-ca " + ofGateway: "tcp://127.0.0.2:8443",
+		" --cluster-ca " + ofCluster + " --gateway-ca " + ofCluster: ".svc:443", // the manifests are for another gateway
+	} {
+		got := u.run(args + flags)
+		if warned := strings.Contains(got.stderr, "cni.yaml:5: DaemonSet agent uses the host's network"); !strings.Contains(got.succeeded(), want) || warned != (want == ".svc:443") {
+			t.Errorf("with %q inject printed\n%s\nand said %s", flags, got.stdout, got.stderr)
+		}
 	}
+	r.checkCertified(t, "127.0.0.2")
 }
 
 func TestInjectTakesTheCAsFromASecretAndFromWhatPodsAreGiven(t *testing.T) {
@@ -186,8 +239,8 @@ func TestInjectTakesTheCAsFromASecretAndFromWhatPodsAreGiven(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "own"}, Data: map[string][]byte{"ca.crt": ofGateway},
 	}, metav1.CreateOptions{})
 	must(t, err)
-	bundle := decodeAll(t, u.run(args).succeeded())["ConfigMap/agent-daemonset-kubefan-ca"]
-	if got, _, _ := unstructured.NestedString(bundle.Object, "data", "ca.crt"); got != string(ofGateway)+string(ofPods) {
+	agent := decodeAll(t, u.run(args).succeeded())["DaemonSet/agent"]
+	if got, _, _ := unstructured.NestedString(agent.Object, "spec", "template", "metadata", "annotations", bundleAnnotation); got != string(ofGateway)+string(ofPods) {
 		t.Errorf("the bundle is\n%s", got)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	cliflag "k8s.io/component-base/cli/flag"
 
+	"github.com/kubefan/kubefan/internal/kube/install"
 	"github.com/kubefan/kubefan/internal/serve/gateway"
 	"github.com/kubefan/kubefan/internal/serve/host"
 )
@@ -55,6 +56,15 @@ func (f *serveFlags) sections() cliflag.NamedFlagSets {
 	fs.IntVar(&f.gateway.ComparisonBudget, "comparison-budget", gateway.DefaultComparisonBudget, "How many objects a second the gateway may list, for each mirror, to prove consistent reads fresh. A request counts for 300. Past that, such reads take up to about 2 s.")
 	fs.Var(&f.memoryLimit, "memory-limit", "The memory for mirrors, journals and requests, such as 2Gi. The process takes up to twice that. A resource that does not fit is forwarded, and a request gets 429. Default: half of the cgroup's limit, or of the machine.")
 	fs.Lookup("memory-limit").DefValue = ""
+
+	fs = sections.FlagSet("in-cluster")
+	in := &f.gateway.Install
+	fs.StringVar(&in.Service, "service", install.DefaultName, "The NAMESPACE/NAME of the gateway's Service, and of the ConfigMap that publishes it. It is for --ca-secret and --injector.")
+	fs.StringVar(&in.CA.Secret, "ca-secret", "", "Keep a CA in this Secret beside the Service, issue the serving certificate from it, and publish it in the ConfigMap. It is made if there is none.")
+	fs.StringSliceVar(&in.CA.Hosts, "tls-hosts", nil, "DNS names and IP addresses for that certificate, beside those of the Service.")
+	fs.StringVar(&in.CA.NodeService, "node-service", "", "Keep a certificate from that CA for this Service of kubefan node, in a Secret of its name with -tls after it.")
+	fs.StringVar(&in.CA.APIService, "api-service", "", "Keep that CA in this APIService.")
+	fs.StringVar(&in.Injector, "injector", "", "Serve this MutatingWebhookConfiguration, which points labelled pods at the gateway. With --ca-secret, keep the CA in it.")
 
 	f.addTo(&sections, 8443)
 	return sections

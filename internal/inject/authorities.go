@@ -3,7 +3,6 @@ package inject
 import (
 	"crypto/x509"
 	"fmt"
-	"slices"
 
 	certutil "k8s.io/client-go/util/cert"
 )
@@ -30,16 +29,4 @@ func readAuthorities(flag, file string) (authorities, error) {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	return parseAuthorities(flag+" "+file, pem)
-}
-
-// newBundle returns the CAs of both in PEM, each certificate once.
-func newBundle(ofGateway, ofCluster authorities) (string, error) {
-	var distinct authorities
-	for _, certificate := range slices.Concat(ofGateway, ofCluster) {
-		if !slices.ContainsFunc(distinct, certificate.Equal) {
-			distinct = append(distinct, certificate)
-		}
-	}
-	pem, err := certutil.EncodeCertificates(distinct...)
-	return string(pem), err
 }

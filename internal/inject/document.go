@@ -31,6 +31,7 @@ func (s section) newDocuments(node *yaml.Node, text string) ([]*document, error)
 	if kinds := keysNamed(root.YNode(), "kind"); len(kinds) > 1 {
 		return nil, s.errorAt(kinds[1].Line, "this is a second kind in one object; put a line of --- between objects")
 	}
+	dropOverriddenKeys(root.YNode())
 	d := &document{section: s, root: root, text: text, identity: identity{
 		apiVersion: root.GetApiVersion(), kind: root.GetKind(), namespace: stringAt(root, "metadata", "namespace"), name: stringAt(root, "metadata", "name"),
 	}}
@@ -56,6 +57,28 @@ func keysNamed(mapping *yaml.Node, name string) (keys []*yaml.Node) {
 		}
 	}
 	return keys
+}
+
+// dropOverriddenKeys leaves only the last of the keys that a mapping has twice, which is the one
+// that kubectl takes.
+func dropOverriddenKeys(node *yaml.Node) {
+	for _, child := range node.Content {
+		dropOverriddenKeys(child)
+	}
+	if node.Kind != yaml.MappingNode {
+		return
+	}
+	last := map[string]*yaml.Node{}
+	for field := range slices.Chunk(node.Content, 2) {
+		last[field[0].Value] = field[0]
+	}
+	var kept []*yaml.Node
+	for field := range slices.Chunk(node.Content, 2) {
+		if key := field[0]; key == last[key.Value] || key.Tag == yaml.MergeTag {
+			kept = append(kept, field...)
+		}
+	}
+	node.Content = kept
 }
 
 // stringAt returns "" unless the path leads to a scalar other than null.

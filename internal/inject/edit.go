@@ -1,6 +1,8 @@
 package inject
 
 import (
+	"strings"
+
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
@@ -32,19 +34,29 @@ func (e *editable[T]) field(name string) (key, value *yaml.Node) {
 func (e *editable[T]) set(name, to string) {
 	if _, value := e.field(name); value.Value != to {
 		plain := stringNode(to)
+		if strings.Contains(to, "\n") {
+			plain.Style = yaml.LiteralStyle
+		}
 		value.Kind, value.Tag, value.Style, value.Value = plain.Kind, plain.Tag, plain.Style, plain.Value
 	}
 }
 
 // list returns the sequence in a field. If the field is absent, null or [], it becomes an empty
 // sequence in block style, for the caller to add to.
-func (e *editable[T]) list(name string) *yaml.Node {
+func (e *editable[T]) list(name string) *yaml.Node { return e.collection(name, yaml.SequenceNode) }
+
+// child does the same for a mapping.
+func (e *editable[T]) child(name string) *editable[struct{}] {
+	return &editable[struct{}]{node: yaml.NewRNode(e.collection(name, yaml.MappingNode))}
+}
+
+func (e *editable[T]) collection(name string, kind yaml.Kind) *yaml.Node {
 	key, value := e.field(name)
 	if len(value.Content) == 0 {
 		if value.LineComment != "" {
 			key.LineComment = value.LineComment
 		}
-		*value = yaml.Node{Kind: yaml.SequenceNode}
+		*value = yaml.Node{Kind: kind}
 	}
 	return value
 }
@@ -56,4 +68,9 @@ func mapping(pairs ...string) *yaml.Node {
 		node.Content = append(node.Content, stringNode(s))
 	}
 	return node
+}
+
+// remove takes a field out, if it is there.
+func (e *editable[T]) remove(name string) {
+	_ = e.node.PipeE(yaml.Clear(name)) // fails only on what is not a mapping
 }

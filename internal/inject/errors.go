@@ -23,6 +23,9 @@ func (s section) position(line int) string {
 }
 
 func (s section) errorAt(line int, format string, args ...any) error {
+	if s.file == "" { // a pod in admission, whose lines nobody has seen
+		return fmt.Errorf(format, args...)
+	}
 	return fmt.Errorf("%s: %s", s.position(line), fmt.Sprintf(format, args...))
 }
 
@@ -76,6 +79,8 @@ func describeType(goType string) string {
 		return "a list"
 	case goType == "string":
 		return "a string"
+	case strings.HasPrefix(goType, "int"):
+		return "a whole number"
 	case goType == "bool":
 		return "true or false"
 	}

@@ -3,156 +3,166 @@ package inject
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-)
 
-// DefaultGateway is the Service and ConfigMap of the release kubefan in the namespace kubefan.
-const DefaultGateway = "kubefan/kubefan"
+	"github.com/kubefan/kubefan/internal/kube/install"
+)
 
 const (
 	requestTimeout = 15 * time.Second
 	offlineHint    = "or give --gateway-ca and --cluster-ca to work without a cluster"
 )
 
-// An entryPoint is one of the gateway's ports: the one for the whole API, or for node views.
-type entryPoint struct {
-	addressKey, hostAddressKey string // the keys of its addresses in the chart's ConfigMap
-	defaultPort                string // the Service's port, for when no cluster is asked
+// A cluster is where the chart is installed.
+type cluster struct {
+	kubernetes.Interface
+	config    *rest.Config
+	namespace string // the kubeconfig's
 }
-
-var (
-	wholeAPIEntry = entryPoint{"address", "hostAddress", "443"}
-	nodeViewEntry = entryPoint{"nodeViewAddress", "hostNodeViewAddress", "8445"}
-)
 
 // A gatewayFinder asks the cluster for whatever the options do not say about the gateway.
 type gatewayFinder struct {
-	options         Options
-	namespace, name string
-	entry           entryPoint
+	options Options
+	given   entryPoint // by --address and --host-address
 
-	// These are zero until they are known.
-	gateway              gateway
-	gatewayCA, clusterCA authorities
+	// These are the defaults, or zero, until they are known.
+	cluster   *cluster
+	gateway   Gateway
+	clusterCA authorities
+}
+
+// Find returns the gateway that a chart has published. name is its NAMESPACE/NAME, and client must
+// be one for config. If caFile is not empty, it stands in for the published CAs.
+func Find(ctx context.Context, client kubernetes.Interface, config *rest.Config, name, caFile string) (*Gateway, error) {
+	f, err := newGatewayFinder(Options{Gateway: name, GatewayCAFile: caFile})
+	if err != nil {
+		return nil, err
+	}
+	f.cluster = &cluster{Interface: client, config: config}
+	return f.find(ctx, nil)
 }
 
 // newGatewayFinder checks the options and reads the files that they name. It does not contact the cluster.
-func newGatewayFinder(o Options) (f *gatewayFinder, err error) {
-	f = &gatewayFinder{options: o, entry: wholeAPIEntry}
-	if o.NodeView {
-		f.entry = nodeViewEntry
+func newGatewayFinder(o Options) (*gatewayFinder, error) {
+	name, err := install.ParseName("--gateway", cmp.Or(o.Gateway, install.DefaultName))
+	if err != nil {
+		return nil, err
 	}
-	f.namespace, f.name, _ = strings.Cut(cmp.Or(o.Gateway, DefaultGateway), "/")
-	if len(validation.IsDNS1123Label(f.namespace))+len(validation.IsDNS1123Label(f.name)) > 0 {
-		return nil, fmt.Errorf("--gateway must be NAMESPACE/NAME, such as %s, not %q", DefaultGateway, o.Gateway)
-	}
+	f := &gatewayFinder{options: o, gateway: defaultGateway(name)}
 	if o.Address != "" {
-		if f.gateway.address, err = parseAddress("--address", o.Address); err != nil {
+		if f.given.service, err = parseAddress("--address", o.Address); err != nil {
 			return nil, err
 		}
 	}
-	if f.gatewayCA, err = readAuthorities("--gateway-ca", o.GatewayCAFile); err != nil {
+	if o.HostAddress != "" {
+		if f.given.host, err = parseAddress("--host-address", o.HostAddress); err != nil {
+			return nil, err
+		}
+	}
+	if f.gateway.CAs, err = readAuthorities("--gateway-ca", o.GatewayCAFile); err != nil {
 		return nil, err
 	}
 	f.clusterCA, err = readAuthorities("--cluster-ca", o.ClusterCAFile)
 	return f, err
 }
 
-// find contacts the cluster only if the options left out a CA.
-func (f *gatewayFinder) find(ctx context.Context) (_ *gateway, err error) {
-	if f.gatewayCA == nil || f.clusterCA == nil {
+// find needs a cluster only if the options left out a CA.
+func (f *gatewayFinder) find(ctx context.Context, workloads []*workload) (_ *Gateway, err error) {
+	if f.gateway.CAs == nil || f.clusterCA == nil {
 		if err := f.askCluster(ctx); err != nil {
 			return nil, err
 		}
+	} else if f.options.Address == "" && slices.ContainsFunc(workloads, f.needsPublishedAddress) {
+		f.tryCluster(ctx)
 	}
-	f.gateway.address = cmp.Or(f.gateway.address, address{f.name + "." + f.namespace + ".svc", f.entry.defaultPort})
-	f.gateway.bundle, err = newBundle(f.gatewayCA, f.clusterCA)
-	return &f.gateway, err
+
+	g := &f.gateway
+	entry := g.entry(f.options.NodeView)
+	if f.options.Address != "" {
+		entry.service, entry.host, g.clusterIP = f.given.service, address{}, ""
+	}
+	entry.host = cmp.Or(f.given.host, entry.host)
+	g.bundle, err = install.Bundle(g.CAs, f.clusterCA)
+	return g, err
 }
 
-func (f *gatewayFinder) askCluster(ctx context.Context) error {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.WarnIfAllMissing = f.options.Kubeconfig, false
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.options.Context}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return errors.New("found no cluster to ask for the gateway; give --kubeconfig, " + offlineHint)
-	} else if err != nil {
-		return fmt.Errorf("cannot use the kubeconfig: %w", err)
-	}
-	config.Timeout = requestTimeout
-	client, err := corev1client.NewForConfig(config)
-	if err != nil {
-		return fmt.Errorf("cannot use the kubeconfig: %w", err)
-	}
+// needsPublishedAddress reports whether the Service's name, which is all that is known with no
+// cluster, may be the wrong address for a workload.
+func (f *gatewayFinder) needsPublishedAddress(w *workload) bool {
+	return f.options.HostAddress == "" && w.pod.HostNetwork || w.pod.checkResolves(f.gateway.wholeAPI.service) != nil
+}
 
-	if f.gatewayCA == nil || f.options.Address == "" {
-		if err := f.readChartConfigMap(ctx, client); err != nil {
-			return fmt.Errorf("cannot find the gateway %s/%s at %s: %w", f.namespace, f.name, config.Host, err)
+// tryCluster takes the published addresses, if there is a cluster and its gateway has a CA that the
+// options gave. Otherwise the kubeconfig is for another cluster than the manifests are. A workload
+// that is then without its address gets a warning of its own.
+func (f *gatewayFinder) tryCluster(ctx context.Context) {
+	other := &gatewayFinder{options: f.options, gateway: defaultGateway(f.gateway.Name), clusterCA: f.clusterCA}
+	isGiven := func(c *x509.Certificate) bool { return slices.ContainsFunc(f.gateway.CAs, c.Equal) }
+	if other.askCluster(ctx) == nil && slices.ContainsFunc(other.gateway.CAs, isGiven) {
+		other.gateway.CAs = f.gateway.CAs
+		f.gateway, f.cluster = other.gateway, other.cluster
+	}
+}
+
+func (f *gatewayFinder) askCluster(ctx context.Context) (err error) {
+	if f.cluster == nil {
+		if f.cluster, err = connect(f.options); err != nil {
+			return err
+		}
+	}
+	if f.gateway.CAs == nil || f.options.Address == "" {
+		if err := f.gateway.readPublished(ctx, f.cluster); err != nil {
+			return fmt.Errorf("cannot find the gateway %s at %s: %w", f.gateway.Name, f.cluster.config.Host, err)
 		}
 	}
 	if f.clusterCA == nil {
-		if err := f.readClusterCA(ctx, client, config); err != nil {
+		if err := f.readClusterCA(ctx); err != nil {
 			return fmt.Errorf("cannot find the cluster's CA: %w; give --cluster-ca", err)
 		}
 	}
 	return nil
 }
 
-func (f *gatewayFinder) readChartConfigMap(ctx context.Context, client corev1client.CoreV1Interface) error {
-	published, err := client.ConfigMaps(f.namespace).Get(ctx, f.name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w; install the chart, name its ConfigMap with --gateway, %s", err, offlineHint)
+func connect(o Options) (*cluster, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.WarnIfAllMissing = o.Kubeconfig, false
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.Context})
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("found no cluster to ask for the gateway; give --kubeconfig, " + offlineHint)
 	} else if err != nil {
-		return fmt.Errorf("%w; check the kubeconfig, %s", err, offlineHint)
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
-	data, keys := published.Data, f.entry
-	if f.options.Address == "" {
-		if f.gateway.address, err = parseAddress("its ConfigMap's "+keys.addressKey, data[keys.addressKey]); err != nil {
-			return err
-		}
-		if text := data[keys.hostAddressKey]; text != "" {
-			if f.gateway.hostAddress, err = parseAddress("its ConfigMap's "+keys.hostAddressKey, text); err != nil {
-				return err
-			}
-		}
+	config.Timeout = requestTimeout
+	c := &cluster{config: config}
+	if c.namespace, _, err = loader.Namespace(); err == nil {
+		c.Interface, err = kubernetes.NewForConfig(config)
 	}
-	if f.gatewayCA != nil {
-		return nil
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
-
-	// The chart cannot know a CA that cert-manager has yet to make, so it may name a Secret.
-	from, pem := "its ConfigMap's "+caKey, data[caKey]
-	if name := data["caSecret"]; name != "" {
-		secret, err := client.Secrets(f.namespace).Get(ctx, name, metav1.GetOptions{})
-		if err != nil {
-			return fmt.Errorf("its CA is in a Secret: %w; give --gateway-ca", err)
-		}
-		from, pem = fmt.Sprintf("the %s of its Secret %s", caKey, name), string(secret.Data[caKey])
-	}
-	if f.gatewayCA, err = parseAuthorities(from, pem); err != nil {
-		return fmt.Errorf("%w; give --gateway-ca", err)
-	}
-	return nil
+	return c, nil
 }
 
 // readClusterCA prefers the ConfigMap from which pods get the CA. The kubeconfig's CA is only the
 // fallback, since it may be that of a proxy.
-func (f *gatewayFinder) readClusterCA(ctx context.Context, client corev1client.CoreV1Interface, config *rest.Config) error {
-	root, err := client.ConfigMaps(f.namespace).Get(ctx, clusterCAConfigMap, metav1.GetOptions{})
+func (f *gatewayFinder) readClusterCA(ctx context.Context) error {
+	root, err := f.cluster.CoreV1().ConfigMaps(f.gateway.Name.Namespace).Get(ctx, clusterCAConfigMap, metav1.GetOptions{})
 	switch {
 	case err == nil:
-		f.clusterCA, err = parseAuthorities("the ConfigMap "+clusterCAConfigMap, root.Data[caKey])
+		f.clusterCA, err = parseAuthorities("the ConfigMap "+clusterCAConfigMap, root.Data[install.CAKey])
 	case apierrors.IsNotFound(err):
+		config := rest.CopyConfig(f.cluster.config)
 		if err = rest.LoadTLSFiles(config); err == nil {
 			f.clusterCA, err = parseAuthorities("the kubeconfig", string(config.CAData))
 		}

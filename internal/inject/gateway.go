@@ -1,28 +1,71 @@
 package inject
 
 import (
+	"cmp"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// A gateway has what a workload needs in order to connect: an address, and the CAs to trust.
-type gateway struct {
-	address     address
-	hostAddress address // needs neither a Service nor the cluster's DNS; zero if there is none
-	bundle      string  // the gateway's CA and the cluster's, in PEM
+// A Gateway has what a pod needs in order to connect: addresses, and the CAs to trust. It never changes.
+type Gateway struct {
+	// Name is that of its Service and ConfigMap.
+	Name types.NamespacedName
+	// CAs verify the gateway's certificate.
+	CAs []*x509.Certificate
+
+	wholeAPI, nodeView entryPoint
+	clusterIP          string // empty unless the gateway's certificate is valid for it
+	bundle             string // the gateway's CAs and the cluster's, in PEM
+	lacksServiceCA     bool   // the cluster is known not to be OpenShift
+
+	// What a NetworkPolicy can select it by. podLabels is nil if it is on the host's network.
+	podLabels, namespaceLabels labels.Set
 }
 
-// serverFor returns the address to give a pod. It is the host address, if there is one, for a pod
-// that may have to start before Services or the cluster's DNS work.
-func (g *gateway) serverFor(pod *podSpec) address {
-	if g.hostAddress != (address{}) && (pod.HostNetwork || pod.DNSPolicy == nodeDNSPolicy) {
-		return g.hostAddress
+// An entryPoint is one of the gateway's ports: the one for the whole API, or for node views.
+type entryPoint struct {
+	service address
+	host    address // needs neither a Service nor the cluster's DNS; zero if there is none
+	podPort corev1.ContainerPort
+}
+
+func (g *Gateway) entry(nodeView bool) *entryPoint {
+	if nodeView {
+		return &g.nodeView
 	}
-	return g.address
+	return &g.wholeAPI
+}
+
+// A target is what one workload is given.
+type target struct {
+	server    address
+	bundle    string
+	serviceCA bool // whether a new volume is to have OpenShift's service-ca.crt
+}
+
+// targetFor prefers the cluster IP, which needs no DNS, to the Service's name. A pod that may have
+// to start before Services work gets the host address, if there is one.
+func (g *Gateway) targetFor(pod *podSpec, nodeView bool) target {
+	entry := g.entry(nodeView)
+	server := address{cmp.Or(g.clusterIP, entry.service.host), entry.service.port}
+	if entry.host != (address{}) && (pod.HostNetwork || pod.DNSPolicy == nodeDNSPolicy) {
+		server = entry.host
+	}
+	return target{server, g.bundle, !g.lacksServiceCA}
+}
+
+// serves reports whether an address is one of those of an entry point.
+func (g *Gateway) serves(a address, nodeView bool) bool {
+	entry := g.entry(nodeView)
+	return a.host != "" && (a == entry.service || a == entry.host || a == address{g.clusterIP, entry.service.port})
 }
 
 type address struct{ host, port string }
@@ -40,3 +83,7 @@ func parseAddress(from, text string) (address, error) {
 
 // isService reports whether only the cluster's DNS can resolve the host.
 func (a address) isService() bool { return strings.Contains(a.host+".", ".svc.") }
+
+func (a address) isName() bool { return net.ParseIP(a.host) == nil }
+
+func (a address) String() string { return net.JoinHostPort(a.host, a.port) }

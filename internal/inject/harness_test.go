@@ -58,9 +58,11 @@ func readFile(t *testing.T, path string) string {
 	return string(content)
 }
 
-// offline returns options with which no cluster is asked.
+// offline returns options with which there is no cluster to ask.
 func offline(t *testing.T) Options {
+	t.Setenv(hostVariable, "") // or in a pod, its cluster would be asked
 	return Options{
+		Kubeconfig:    writeFile(t, "kubeconfig", ""),
 		GatewayCAFile: writeFile(t, "gateway.crt", authorityPEM()[0].certificate),
 		ClusterCAFile: writeFile(t, "cluster.crt", authorityPEM()[1].certificate),
 	}
@@ -147,3 +149,16 @@ func serverOf(c corev1.Container) string {
 }
 
 const defaultServer = "kubefan.kubefan.svc:443"
+
+// variableOf returns the value of a container's variable, or "".
+func variableOf(c corev1.Container, name string) string {
+	if i := slices.IndexFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name }); i >= 0 {
+		return c.Env[i].Value
+	}
+	return ""
+}
+
+// bundleFile is the source that a volume has for ca.crt.
+var bundleFile = corev1.VolumeProjection{DownwardAPI: &corev1.DownwardAPIProjection{
+	Items: []corev1.DownwardAPIVolumeFile{{Path: "ca.crt", FieldRef: &corev1.ObjectFieldSelector{FieldPath: bundleFieldPath}}},
+}}

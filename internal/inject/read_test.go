@@ -64,21 +64,22 @@ func TestJSONAndListsGiveTheSameObjects(t *testing.T) {
 func TestABrokenManifestGetsItsFileAndLine(t *testing.T) {
 	const before = "# Three lines come first.\n\n---\n"
 	for want, input := range map[string]string{
-		"9: YAML must be indented with spaces":                         pod(oneContainer) + "\thostNetwork: true\n",
-		"10: did not find expected key":                                pod("containers:", "- name: c", " image: i"),
-		"9: did not find expected key":                                 pod(oneContainer, "- oops", "volumes: []"),
-		"8: found unexpected end of stream":                            pod(`dnsPolicy: "Default`, oneContainer),
-		"8: unknown anchor 'nope' referenced":                          pod("containers: *nope"),
-		"5: did not find expected <document start>":                    "  kind: Pod\nspec: {}\n",
-		"9: this is not UTF-8":                                         pod(oneContainer, "hostname: caf\xe9"),
-		"8: expected a list":                                           pod("containers: c"),
-		"10: expected a list":                                          pod("containers:", "- name: c", "  env: {A: b}"),
-		"9: expected a mapping":                                        pod("containers:", "- c"),
-		"8: expected true or false":                                    pod("hostNetwork: maybe", oneContainer),
-		`9: mapping key "containers" already`:                          pod(oneContainer, oneContainer),
+		"9: YAML must be indented with spaces":      pod(oneContainer) + "\thostNetwork: true\n",
+		"10: did not find expected key":             pod("containers:", "- name: c", " image: i"),
+		"9: did not find expected key":              pod(oneContainer, "- oops", "volumes: []"),
+		"8: found unexpected end of stream":         pod(`dnsPolicy: "Default`, oneContainer),
+		"8: unknown anchor 'nope' referenced":       pod("containers: *nope"),
+		"5: did not find expected <document start>": "  kind: Pod\nspec: {}\n",
+		"9: this is not UTF-8":                      pod(oneContainer, "hostname: caf\xe9"),
+		"8: expected a list":                        pod("containers: c"),
+		"10: expected a list":                       pod("containers:", "- name: c", "  env: {A: b}"),
+		"9: expected a mapping":                     pod("containers:", "- c"),
+		"8: expected true or false":                 pod("hostNetwork: maybe", oneContainer),
+		"10: a volume is already named": pod(oneContainer, "volumes:", "- name: "+volumeName,
+			"  projected: {sources: [{serviceAccountToken: {path: other}}, {configMap: {name: kube-root-ca.crt}}]}"),
 		"4: this Pod has no spec.containers":                           pod("volumes: []"),
 		"4: this Pod has no apiVersion":                                "kind: Pod\n",
-		"4: this Pod has no metadata.name":                             "apiVersion: v1\nkind: Pod\nmetadata: 3\n",
+		"4: this Pod has no metadata.name":                             "apiVersion: v1\nkind: Pod\nmetadata: {}\n",
 		"7: this Job has no spec.template":                             "apiVersion: batch/v1\nkind: Job\nspec:\n  suspend: true\n",
 		"4: expected a Kubernetes object":                              "chart not found\n",
 		"4: anchor 'a' value contains itself":                          pod("containers: &a [*a]"),
@@ -100,8 +101,16 @@ func TestABrokenManifestGetsItsFileAndLine(t *testing.T) {
 	}
 }
 
+func TestTheLastOfTwoKeysWins(t *testing.T) {
+	o := offline(t)
+	twice := pod("hostNetwork: true", "containers: [{name: dropped}]", "containers: [{name: c, image: first, image: i}]", "hostNetwork: false")
+	if diff := cmp.Diff(run(t, o, pod(oneContainer, "hostNetwork: false")).text, run(t, o, twice).text); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestNullStaysNull(t *testing.T) {
-	got := objects(t, run(t, offline(t), pod("containers: [{name: c, resources: , env: }]", "volumes:")).text)[1].Object
+	got := objects(t, run(t, offline(t), pod("containers: [{name: c, resources: , env: }]", "volumes:")).text)[0].Object
 	if resources := got["spec"].(map[string]any)["containers"].([]any)[0].(map[string]any)["resources"]; resources != nil {
 		t.Errorf("null became %q", resources)
 	}

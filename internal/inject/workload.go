@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/kubefan/kubefan/internal/kube/install"
 )
 
-// optOutAnnotation, as "false" on a workload or its pod template, leaves it as it is.
-const optOutAnnotation = "kubefan.io/inject"
-
 // hookAnnotations mark the hooks of Helm and Argo CD. Those are left as they are, since a hook may
-// run before its release's ConfigMaps exist, or after they are gone.
+// run before its release's other objects exist, or after they are gone.
 var hookAnnotations = []string{"helm.sh/hook", "argocd.argoproj.io/hook"}
 
 // templatePaths lead from each kind of workload to its pod template.
@@ -39,8 +39,9 @@ func templatePath(apiVersion, kind string) []string {
 // A workload is a document that makes pods.
 type workload struct {
 	*document
-	spec *editable[podSpec]
-	pod  *podSpec // spec's fields
+	template editable[podTemplate] // the document itself, if it is a Pod
+	spec     *editable[podSpec]
+	pod      *podSpec // spec's fields
 }
 
 // findWorkloads returns the workloads that should be pointed at the gateway.
@@ -65,12 +66,9 @@ func findWorkloads(documents []*document) (workloads []*workload, err error) {
 		} else if exempt {
 			continue
 		}
-		var fields struct{ Spec editable[podSpec] }
-		if err := d.decode(template.YNode(), &fields); err != nil {
+		switch w, err := newWorkload(d, template); {
+		case err != nil:
 			return nil, err
-		}
-		w := &workload{document: d, spec: &fields.Spec, pod: &fields.Spec.fields}
-		switch {
 		case w.baseName() == "":
 			return nil, d.errorAt(d.root.YNode().Line, "this %s has no metadata.name", d.kind)
 		case len(w.pod.Containers) == 0:
@@ -82,11 +80,35 @@ func findWorkloads(documents []*document) (workloads []*workload, err error) {
 	return workloads, nil
 }
 
+func newWorkload(d *document, template *yaml.RNode) (*workload, error) {
+	w := &workload{document: d}
+	w.spec, w.pod = &w.template.fields.Spec, &w.template.fields.Spec.fields
+	return w, d.decode(template.YNode(), &w.template)
+}
+
+// holdsPodTemplate reports whether a document of a kind that this package does not know has
+// containers in it, as the custom resource of an operator may.
+func (d *document) holdsPodTemplate() bool {
+	if d.root == nil || templatePath(d.apiVersion, d.kind) != nil {
+		return false
+	}
+	for node := range walk(d.root.YNode()) {
+		if node.Kind != yaml.MappingNode {
+			continue
+		}
+		if field := yaml.NewRNode(node).Field("containers"); field != nil && field.Value.YNode().Kind == yaml.SequenceNode &&
+			slices.ContainsFunc(field.Value.Content(), func(c *yaml.Node) bool { return stringAt(yaml.NewRNode(c), "image") != "" }) {
+			return true
+		}
+	}
+	return false
+}
+
 // mappingAt returns the mapping at the end of the steps.
 func (d *document) mappingAt(steps []string) (*yaml.RNode, error) {
 	node := d.root
 	for i, step := range steps {
-		if err := d.decode(node.YNode(), &struct{}{}); err != nil { // catches a field that is given twice
+		if err := d.decode(node.YNode(), &struct{}{}); err != nil { // fails unless it is a mapping
 			return nil, err
 		}
 		field := node.Field(step)
@@ -100,12 +122,14 @@ func (d *document) mappingAt(steps []string) (*yaml.RNode, error) {
 
 func (d *document) isOptedOutOrHook(template *yaml.RNode) (bool, error) {
 	for _, object := range []*yaml.RNode{d.root, template} {
-		switch value := annotation(object, optOutAnnotation); value {
-		case "false":
-			return true, nil
-		case "", "true":
-		default: // probably an attempt to opt out, and ignoring it could break what the gateway depends on
-			return false, d.errorAt(object.Field("metadata").Key.YNode().Line, `the annotation %s must be "true" or "false", not %q`, optOutAnnotation, value)
+		for _, place := range []string{"annotation", "label"} {
+			switch mode := install.Mode(stringAt(object, "metadata", place+"s", install.JoinLabel)); {
+			case mode == install.OptedOut:
+				return true, nil
+			case mode == "", mode == install.WholeAPI, mode == install.NodeView && place == "label":
+			default: // probably an attempt to opt out, and ignoring it could break what the gateway depends on
+				return false, d.errorAt(object.Field("metadata").Key.YNode().Line, `the %s %s must be "true" or "false", or as a label "node-view", not %q`, place, install.JoinLabel, mode)
+			}
 		}
 	}
 	return slices.ContainsFunc(hookAnnotations, func(name string) bool { return annotation(d.root, name) != "" }), nil
@@ -123,16 +147,27 @@ func runsGateway(c editable[container]) bool {
 	return slices.Contains(words, "serve") && (isKubefan(c.fields.Image) || isKubefan(words[0]))
 }
 
-// baseName is the workload's name, or what its generated ones begin with.
-func (w *workload) baseName() string {
-	return cmp.Or(w.name, strings.TrimRight(stringAt(w.root, "metadata", "generateName"), "-."))
-}
-
 func (w *workload) serviceAccount() string {
 	return cmp.Or(w.pod.ServiceAccountName, w.pod.DeprecatedServiceAccount, "default")
 }
 
-// String says where the workload is and what it is called.
-func (w *workload) String() string {
-	return fmt.Sprintf("%s: %s %s", w.position(w.root.YNode().Line), w.kind, w.baseName())
+func (w *workload) podLabels() labels.Set { return w.template.node.GetLabels() }
+
+// asksForNodeView reports whether the workload or its pods have the label for that.
+func (w *workload) asksForNodeView() bool {
+	return slices.Contains([]string{w.root.GetLabels()[install.JoinLabel], w.podLabels()[install.JoinLabel]}, string(install.NodeView))
+}
+
+func (w *workload) annotatePods(name, value string) {
+	w.template.child("metadata").child("annotations").set(name, value)
+}
+
+// baseName is the object's name, or what its generated ones begin with.
+func (d *document) baseName() string {
+	return cmp.Or(d.name, strings.TrimRight(stringAt(d.root, "metadata", "generateName"), "-."))
+}
+
+// String says where the object is and what it is called.
+func (d *document) String() string {
+	return fmt.Sprintf("%s: %s %s", d.position(d.root.YNode().Line), d.kind, d.baseName())
 }

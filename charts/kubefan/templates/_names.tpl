@@ -36,3 +36,8 @@ labels: {{- include "kubefan.labels" $component | nindent 2 }}
 namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "kubefan.clusterMetadata" . }}
 {{- end }}
+
+{{/* Not empty if the webhook is on. helm upgrade --reuse-values may leave the whole key out. */}}
+{{- define "kubefan.injects" -}}
+{{- if (.Values.injector).enabled }}true{{ end }}
+{{- end }}

@@ -39,9 +39,28 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
+{{/*
+The port that the gateway's pods serve the API on. A NetworkPolicy that lets a pod reach kube-apiserver
+mostly allows 6443, but on the host's network kube-apiserver itself may have that.
+*/}}
+{{- define "kubefan.apiPort" -}}
+{{- .Values.ports.api | default (ternary 6443 8443 (empty .Values.hostNetwork.enabled)) }}
+{{- end }}
+
+{{- define "kubefan.servicePort" -}}
+{{- .Values.service.port | default 443 }}
+{{- end }}
+
+{{- define "kubefan.gatewayPodLabels" -}}
+{{- merge (dict "kubefan.io/inject" "false") (include "kubefan.labels" (list . "gateway") | fromYaml) (default dict .Values.podLabels) | toYaml }}
+{{- end }}
+
 {{- define "kubefan.servingArgs" -}}
 - --bind-address=0.0.0.0
+- --shutdown-delay=5s
+{{- end }}
+
+{{- define "kubefan.certificateArgs" -}}
 - --tls-cert-file=/etc/kubefan/tls/tls.crt
 - --tls-private-key-file=/etc/kubefan/tls/tls.key
-- --shutdown-delay=5s
 {{- end }}

@@ -1,4 +1,4 @@
-{{/* The Secret with a component's certificate, its key and ca.crt. Takes (list $ COMPONENT). */}}
+{{/* The Secret with a component's certificate, its key and ca.crt. A gateway that keeps its own CA has none. Takes (list $ COMPONENT). */}}
 {{- define "kubefan.tlsSecret" -}}
 {{- $values := (first .).Values }}
 {{- if ne $values.tls.source "secret" }}
@@ -28,25 +28,22 @@ The node's key is on every node, so its certificate must not pass for the gatewa
 {{- toJson $names }}
 {{- end }}
 
-{{/* The chart's own CA, as the JSON of a Secret's data: the one in the cluster, or else a new one. */}}
-{{- define "kubefan.ownCA" -}}
-{{- /* Kept in .Values, which all templates share, so that they all get the same new one. */}}
-{{- if not .Values.ownCA }}
-  {{- $data := (lookup "v1" "Secret" .Release.Namespace (print (include "kubefan.name" .) "-ca")).data }}
-  {{- if not $data }}
-    {{- $ca := genCA "kubefan-ca" 3650 }}
-    {{- $data = dict "tls.crt" (b64enc $ca.Cert) "tls.key" (b64enc $ca.Key) }}
-  {{- end }}
-  {{- $_ := set .Values "ownCA" (pick $data "tls.crt" "tls.key") }}
+{{/*
+How kube-apiserver is to trust the gateway, in an APIService or a webhook's configuration. With
+tls.source=chart both are left out, and the gateway fills in the caBundle.
+*/}}
+{{- define "kubefan.caAnnotations" -}}
+{{- if and (eq .Values.tls.source "cert-manager") (not .Values.tls.ca) -}}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "kubefan.name" . }}
 {{- end }}
-{{- toJson .Values.ownCA }}
 {{- end }}
 
-{{/* What the gateway's clients should trust, in PEM, or nothing if only its Secret has that. */}}
-{{- define "kubefan.publishedCA" -}}
-{{- if .Values.tls.ca }}
-  {{- .Values.tls.ca }}
-{{- else if eq .Values.tls.source "chart" }}
-  {{- get (include "kubefan.ownCA" . | fromJson) "tls.crt" | b64dec }}
+{{- define "kubefan.caBundle" -}}
+{{- if and .Values.tls.ca (ne .Values.tls.source "chart") -}}
+caBundle: {{ b64enc .Values.tls.ca }}
+{{- else if eq .Values.tls.source "secret" -}}
+caBundle: {{ lookup "v1" "Secret" .Release.Namespace .Values.tls.existingSecret | dig "data" "ca.crt" "" |
+  required "apiService.enabled and injector.enabled cannot look up the ca.crt of tls.existingSecret; give it with --set-file tls.ca=ca.crt" }}
 {{- end }}
 {{- end }}

@@ -1,27 +1,18 @@
 {{- if .Values.apiService.enabled }}
 {{- $name := include "kubefan.name" . }}
-{{- $ca := include "kubefan.publishedCA" . }}
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
   name: v1alpha1.bulk.k8s.io
   labels: {{- include "kubefan.labels" (list . "gateway") | nindent 4 }}
-  {{- if and (not $ca) (eq .Values.tls.source "cert-manager") }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
-  {{- end }}
+  {{- include "kubefan.caAnnotations" . | nindent 2 }}
 spec:
   group: bulk.k8s.io
   version: v1alpha1
   groupPriorityMinimum: 100
   versionPriority: 100
-  service: {namespace: {{ quote .Release.Namespace }}, name: {{ $name }}, port: 443}
-  {{- if $ca }}
-  caBundle: {{ b64enc $ca }}
-  {{- else if eq .Values.tls.source "secret" }}
-  caBundle: {{ lookup "v1" "Secret" .Release.Namespace .Values.tls.existingSecret | dig "data" "ca.crt" "" |
-    required "apiService.enabled cannot look up the ca.crt of tls.existingSecret; give it with --set-file tls.ca=ca.crt" }}
-  {{- end }}
+  service: {namespace: {{ quote .Release.Namespace }}, name: {{ $name }}, port: {{ include "kubefan.servicePort" . }}}
+  {{- include "kubefan.caBundle" . | nindent 2 }}
 ---
 # This lets nobody read anything new: the gateway authorizes each operation by itself.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,6 @@
 {{- $gateway := list . "gateway" }}
+{{- $name := include "kubefan.name" . }}
+{{- $keepsCA := eq .Values.tls.source "chart" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "kubefan.metadata" $gateway | nindent 2 }}
@@ -15,7 +17,7 @@ spec:
     {{- end }}
   template:
     metadata:
-      labels: {{- merge (include "kubefan.labels" $gateway | fromYaml) (default dict .Values.podLabels) | toYaml | nindent 8 }}
+      labels: {{- include "kubefan.gatewayPodLabels" . | nindent 8 }}
       annotations: {{- merge (dict "kubefan.io/inject" "false") (default dict .Values.podAnnotations) | toYaml | nindent 8 }}
     spec:
       {{- include "kubefan.pod" $gateway | nindent 6 }}
@@ -43,9 +45,26 @@ spec:
       - {{- include "kubefan.container" . | nindent 8 }}
         args:
         - serve
-        - --secure-port={{ .Values.ports.api }}
+        - --secure-port={{ include "kubefan.apiPort" . }}
         - --node-view-port={{ .Values.ports.nodeView }}
         {{- include "kubefan.servingArgs" . | nindent 8 }}
+        - --service={{ .Release.Namespace }}/{{ $name }}
+        {{- if $keepsCA }}
+        - --ca-secret={{ $name }}-ca
+        {{- $names := include "kubefan.certificateNames" $gateway | fromJson }}
+        - {{ concat $names.dnsNames $names.ipAddresses | join "," | print "--tls-hosts=" | quote }}
+        {{- if .Values.node.enabled }}
+        - --node-service={{ include "kubefan.componentName" (list . "node") }}
+        {{- end }}
+        {{- if .Values.apiService.enabled }}
+        - --api-service=v1alpha1.bulk.k8s.io
+        {{- end }}
+        {{- else }}
+        {{- include "kubefan.certificateArgs" . | nindent 8 }}
+        {{- end }}
+        {{- if include "kubefan.injects" . }}
+        - --injector={{ $name }}
+        {{- end }}
         {{- with .Values.mirror.warm }}
         - --warm={{ join "," . }}
         {{- end }}
@@ -66,16 +85,21 @@ spec:
         {{- with .Values.extraEnv }}{{ toYaml . | nindent 8 }}{{ end }}
         {{- end }}
         ports:
-        - {name: api, containerPort: {{ .Values.ports.api }}}
+        - {name: api, containerPort: {{ include "kubefan.apiPort" . }}}
         - {name: node-view, containerPort: {{ .Values.ports.nodeView }}}
         resources: {{- toYaml .Values.resources | nindent 10 }}
-        volumeMounts:
-        - {name: tls, mountPath: /etc/kubefan/tls, readOnly: true}
-        {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
-      volumes:
-      - name: tls
-        secret: {secretName: {{ include "kubefan.tlsSecret" $gateway | quote }}}
-      {{- with .Values.extraVolumes }}{{ toYaml . | nindent 6 }}{{ end }}
+        {{- $mounts := default list .Values.extraVolumeMounts }}
+        {{- $volumes := default list .Values.extraVolumes }}
+        {{- if not $keepsCA }}
+          {{- $mounts = prepend $mounts (dict "name" "tls" "mountPath" "/etc/kubefan/tls" "readOnly" true) }}
+          {{- $volumes = prepend $volumes (dict "name" "tls" "secret" (dict "secretName" (include "kubefan.tlsSecret" $gateway))) }}
+        {{- end }}
+        {{- with $mounts }}
+        volumeMounts: {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with $volumes }}
+      volumes: {{- toYaml . | nindent 6 }}
+      {{- end }}
 {{- if .Values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

@@ -37,7 +37,11 @@ spec:
     tlsConfig:
       serverName: {{ include "kubefan.serviceHost" $gateway }}
       ca:
+        {{- if eq .Values.tls.source "chart" }}
+        configMap: {name: {{ $name }}, key: ca.crt}
+        {{- else }}
         secret: {name: {{ include "kubefan.tlsSecret" $gateway | quote }}, key: ca.crt}
+        {{- end }}
 {{- end }}
 
 {{- if .Values.monitoring.prometheusRule.enabled }}

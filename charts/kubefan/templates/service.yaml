@@ -12,5 +12,5 @@ spec:
   {{- end }}
   selector: {{- include "kubefan.selector" $gateway | nindent 4 }}
   ports:
-  - {name: api, port: 443, targetPort: api}
+  - {name: api, port: {{ include "kubefan.servicePort" . }}, targetPort: api}
   - {name: node-view, port: {{ .Values.ports.nodeView }}, targetPort: node-view}

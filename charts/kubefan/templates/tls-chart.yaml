@@ -1,36 +1,37 @@
 {{- if eq .Values.tls.source "chart" }}
-{{- $ca := include "kubefan.ownCA" . | fromJson }}
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "kubefan.metadata" (list . "gateway" "-ca") | nindent 2 }}
-  annotations:
-    # Injected workloads trust this CA, so it outlives the release.
-    helm.sh/resource-policy: keep
-type: kubernetes.io/tls
-data: {{- toYaml $ca | nindent 2 }}
-
-{{- range ternary (list "gateway") (list "gateway" "node") (empty .Values.node.enabled) }}
-{{- $names := include "kubefan.certificateNames" (list $ .) | fromJson }}
-{{- $inputs := list $names (get $ca "tls.crt") | toJson | sha256sum }}
-{{- $kept := lookup "v1" "Secret" $.Release.Namespace (include "kubefan.tlsSecret" (list $ .)) }}
+{{- $gateway := list . "gateway" }}
+{{- $name := include "kubefan.name" . }}
+{{- $secrets := list (print $name "-ca") }}
+{{- if .Values.node.enabled }}
+  {{- $secrets = append $secrets (include "kubefan.tlsSecret" (list . "node")) }}
+{{- end }}
+# The gateway makes its CA, keeps it in a Secret, and publishes it. The chart does not render that
+# Secret, so no upgrade or uninstall touches it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "kubefan.metadata" (list . "gateway" "-ca") | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson $secrets }}, verbs: [get, list, watch, create, update, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [services], resourceNames: [{{ $name }}], verbs: [get, list, watch]}
 ---
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "kubefan.metadata" (list $ . "-tls") | nindent 2 }}
-  annotations:
-    # The certificate is issued again when its names or its CA change.
-    kubefan.io/issued-for: {{ quote $inputs }}
-type: kubernetes.io/tls
-data:
-  ca.crt: {{ get $ca "tls.crt" }}
-  {{- if eq $inputs (dig "metadata" "annotations" "kubefan.io/issued-for" "" $kept) }}
-  {{- pick $kept.data "tls.crt" "tls.key" | toYaml | nindent 2 }}
-  {{- else }}
-  {{- $issued := genSignedCert (print "kubefan-" .) $names.ipAddresses $names.dnsNames 3650 (buildCustomCert (get $ca "tls.crt") (get $ca "tls.key")) }}
-  tls.crt: {{ b64enc $issued.Cert }}
-  tls.key: {{ b64enc $issued.Key }}
-  {{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "kubefan.metadata" (list . "gateway" "-ca") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-ca}
+subjects:
+- {{ include "kubefan.subject" $gateway }}
+
+{{- $rules := list }}
+{{- if .Values.apiService.enabled }}
+  {{- $rules = append $rules (dict "apiGroups" (list "apiregistration.k8s.io") "resources" (list "apiservices")
+    "resourceNames" (list "v1alpha1.bulk.k8s.io") "verbs" (list "get" "patch")) }}
+{{- end }}
+{{- if include "kubefan.injects" . }}
+  {{- $rules = append $rules (dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations")
+    "resourceNames" (list $name) "verbs" (list "get" "list" "watch" "update")) }}
+{{- end }}
+{{- if $rules }}
+{{- include "kubefan.grant" (list . "gateway" "-ca-bundles" $rules) }}
 {{- end }}
 {{- end }}

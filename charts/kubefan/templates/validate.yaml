@@ -40,11 +40,18 @@
 {{- else if or $values.hostNetwork.upstream $values.hostNetwork.address }}
   {{- fail "hostNetwork.upstream and hostNetwork.address need hostNetwork.enabled=true" }}
 {{- end }}
-{{- if eq (int $values.ports.api) (int $values.ports.nodeView) }}
+{{- if eq (int (include "kubefan.apiPort" .)) (int $values.ports.nodeView) }}
   {{- fail "ports.api and ports.nodeView must differ" }}
 {{- end }}
 
 {{- if $values.node.enabled }}
+  {{- with ($values.node.kubelet).ca }}
+    {{- if or (contains "PRIVATE KEY" .) (not (contains "BEGIN CERTIFICATE" .)) }}
+      {{- fail "node.kubelet.ca must be certificates in PEM with no key; give it with --set-file node.kubelet.ca=ca.crt" }}
+    {{- else if not $values.node.kubelet.url }}
+      {{- fail "node.kubelet.ca has no use without node.kubelet.url" }}
+    {{- end }}
+  {{- end }}
   {{- if and $values.node.secrets (not $values.mirror.secrets) }}
     {{- fail "node.secrets needs mirror.secrets=true, since a node gets its Secrets from the gateway's mirror" }}
   {{- end }}

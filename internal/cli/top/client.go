@@ -11,10 +11,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubefan/kubefan/internal/cli"
 	"github.com/kubefan/kubefan/internal/kube/status"
 )
 
@@ -28,14 +26,10 @@ type statusClient struct {
 	host, url string
 }
 
-func newStatusClient(flags *genericclioptions.ConfigFlags) (*statusClient, error) {
-	config, err := cli.LoadConfig(flags)
-	if err != nil {
-		return nil, err
-	}
-	if config.Timeout == 0 {
-		config.Timeout = statusTimeout
-	}
+// errNotAGateway is what a server with no status route gives, such as kube-apiserver.
+var errNotAGateway = errors.New("not a kubefan gateway")
+
+func newStatusClient(config *rest.Config) (*statusClient, error) {
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
@@ -44,32 +38,15 @@ func newStatusClient(flags *genericclioptions.ConfigFlags) (*statusClient, error
 	return &statusClient{http: client, host: config.Host, url: base.JoinPath(status.Path).String()}, err
 }
 
-// poll sends a report at each interval until ctx ends. If a fetch fails, the report has the error
-// and the last status that was fetched.
-func (c *statusClient) poll(ctx context.Context, last report, interval time.Duration) <-chan report {
-	reports := make(chan report)
-	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(interval):
-			}
-			if current, err := c.fetch(ctx); err != nil {
-				last.err = err
-			} else {
-				last = report{status: current, at: time.Now()}
-			}
-			select {
-			case <-ctx.Done():
-			case reports <- last:
-			}
-		}
-	}()
-	return reports
+func (c *statusClient) fetch(ctx context.Context) (*overview, error) {
+	s, err := c.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &overview{Status: *s}, nil
 }
 
-func (c *statusClient) fetch(ctx context.Context) (*status.Status, error) {
+func (c *statusClient) status(ctx context.Context) (*status.Status, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url, nil)
 	if err != nil {
 		return nil, err
@@ -85,7 +62,7 @@ func (c *statusClient) fetch(ctx context.Context) (*status.Status, error) {
 	fromKubefan := resp.Header.Get(status.SourceHeader) == status.SourceMirror
 	switch code := resp.StatusCode; {
 	case code == http.StatusNotFound, !fromKubefan && (code == http.StatusForbidden || code == http.StatusOK):
-		return nil, fmt.Errorf("%s is not a kubefan gateway that serves %s; name one with --server or --context", c.host, status.Path)
+		return nil, fmt.Errorf("%s is %w that serves %s", c.host, errNotAGateway, status.Path)
 	case code == http.StatusForbidden:
 		return nil, fmt.Errorf(`%s; it takes a ClusterRoleBinding to a ClusterRole with the rule {nonResourceURLs: [%q], verbs: ["get"]}`, errorMessageOf(resp), status.Path)
 	case code != http.StatusOK:

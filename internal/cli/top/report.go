@@ -11,17 +11,24 @@ import (
 // minTableHeight has room for a header, one row and the line that says how many more there are.
 const minTableHeight = 3
 
-// A report is what top shows: the last status that a gateway gave.
+// A report is what top shows: the last overview that it fetched.
 type report struct {
-	status *status.Status
-	at     time.Time // when status was fetched
-	err    error     // why a later fetch failed, if one did
+	*overview
+	at  time.Time // when that was
+	err error     // why a later fetch failed, if one did
 }
 
 // lines returns the report as escaped text that fits in the window.
 func (r report) lines(w window) []string {
 	lines := r.summary(w)
-	tables := []*table{mirrorTable(r.status), callerTable(r.status), unmirroredTable(r.status)}
+	var tables []*table
+	if len(r.Replicas) > 0 {
+		tables = append(tables, replicaTable(r.Replicas))
+	}
+	if len(r.Bypassing) > 0 {
+		tables = append(tables, bypassingTable(r.Bypassing))
+	}
+	tables = append(tables, mirrorTable(&r.Status), callerTable(&r.Status), unmirroredTable(&r.Status))
 	room := w.height - len(lines)
 	// Leave out the last tables if there is no room. Each also takes a blank line above it.
 	tables = tables[:min(len(tables), max(room, 0)/(1+minTableHeight))]
@@ -38,7 +45,7 @@ func (r report) lines(w window) []string {
 
 // summary returns the lines above the tables.
 func (r report) summary(w window) (lines []string) {
-	s := r.status
+	s := &r.Status
 	add := func(format string, args ...any) { lines = append(lines, cli.Escape(fmt.Sprintf(format, args...))) }
 	addWrapped := func(format string, args ...any) {
 		lines = append(lines, wrap(cli.Escape(fmt.Sprintf(format, args...)), w.width)...)
@@ -55,15 +62,47 @@ func (r report) summary(w window) (lines []string) {
 	if s.Upstream.Error != "" {
 		addWrapped("UPSTREAM AWAY: %s", s.Upstream.Error)
 	}
+	for _, replica := range r.Replicas {
+		if replica.Status == nil {
+			addWrapped("NOT COUNTED: %s: %s", replica.Name, replica.Error)
+		}
+	}
+	if r.BypassingError != "" {
+		addWrapped("LABELLED PODS NOT CHECKED: %s", r.BypassingError)
+	}
 	add("Watches   %s served, %s held upstream", formatCount(s.Served.Watches), formatCount(s.Upstream.Watches))
 	add("Requests  %s/s, of them %s/s forwarded; %s/s sent",
 		formatRate(s.Served.RequestsPerSecond), formatRate(s.Served.ForwardedPerSecond), formatBytes(s.Served.BytesPerSecond))
+	add("Memory    %s of %s", formatMemory(s), formatBytes(float64(s.MemoryLimitBytes)))
+	return lines
+}
+
+func formatMemory(s *status.Status) string {
 	var memory int64
 	for _, m := range s.Mirrors {
 		memory += m.Bytes()
 	}
-	add("Memory    %s of %s", formatBytes(float64(memory)), formatBytes(float64(s.MemoryLimitBytes)))
-	return lines
+	return formatBytes(float64(memory))
+}
+
+func replicaTable(replicas []replica) *table {
+	t := &table{header: []string{"REPLICA", "WATCHES", "REQ/s", "MEMORY", "UP", "VERSION"}}
+	for _, r := range replicas {
+		if s := r.Status; s != nil {
+			t.rows = append(t.rows, []string{
+				r.Name, formatCount(s.Served.Watches), formatRate(s.Served.RequestsPerSecond), formatMemory(s), formatAge(s.UptimeSeconds), s.Build.Version,
+			})
+		}
+	}
+	return t
+}
+
+func bypassingTable(pods []bypassingPod) *table {
+	t := &table{header: []string{"LABELLED POD", "WHY IT BYPASSES THE GATEWAY"}, holdsText: true}
+	for _, p := range pods {
+		t.rows = append(t.rows, []string{p.Namespace + "/" + p.Name, p.Reason})
+	}
+	return t
 }
 
 func mirrorTable(s *status.Status) *table {

@@ -52,7 +52,7 @@ system:servicea…lity:collector-1    2,500   2 KiB    0.2      0      0
 
 NOT MIRRORED   REASON        READS       DETAIL
 b.example.com  NameConflict  not served  "PrizeList" is already in us…`
-	if diff := cmp.Diff(want, strings.Join(report{status: busyGateway()}.lines(window{70, 16}), "\n")); diff != "" {
+	if diff := cmp.Diff(want, strings.Join(report{overview: &overview{Status: *busyGateway()}}.lines(window{70, 16}), "\n")); diff != "" {
 		t.Errorf("the report differs (-want +got):\n%s", diff)
 	}
 }
@@ -63,7 +63,11 @@ func TestTopFitsAnyWindowAndShowsControlsAsText(t *testing.T) {
 	s.Replica, s.Build.Version, s.Upstream.Error = hostile, hostile, hostile
 	s.Mirrors[0].Resource, s.Callers[0].User = hostile, strings.Repeat(hostile, 5)
 	s.Unmirrored[0] = status.Unmirrored{Resource: hostile, Reason: hostile, Message: hostile}
-	stale := report{status: s, at: time.Now(), err: errors.New(hostile)}
+	all := &overview{
+		Status: *s, Replicas: []replica{{Name: hostile, Status: s}, {Name: hostile, Error: hostile}},
+		Bypassing: []bypassingPod{{hostile, hostile, hostile}}, BypassingError: hostile,
+	}
+	stale := report{overview: all, at: time.Now(), err: errors.New(hostile)}
 
 	for width := 1; width < 130; width += 3 {
 		for height := 1; height < 30; height++ {
@@ -80,5 +84,44 @@ func TestTopFitsAnyWindowAndShowsControlsAsText(t *testing.T) {
 	}
 	if whole := strings.Join(stale.lines(unbounded), "\n"); !strings.Contains(whole, cli.Escape(s.Callers[0].User)) {
 		t.Errorf("with no window a name is not whole:\n%s", whole)
+	}
+}
+
+func TestTopAddsUpTheReplicasAndNamesOneThatIsMissing(t *testing.T) {
+	first, second := busyGateway(), busyGateway()
+	first.Callers, first.ActiveCallers = first.Callers[:2], 2
+	second.Callers, second.ActiveCallers = second.Callers[1:3], 2
+	second.UptimeSeconds, second.Mirrors = 90, second.Mirrors[:1]
+	second.Mirrors[0].State, second.Mirrors[0].Objects = status.Filling, 7
+	replicas := []replica{{Name: "a", Status: first}, {Name: "b", Status: second}, {Name: "c", Error: "it is Pending"}}
+	all := &overview{Status: sum(replicas), Replicas: replicas, Bypassing: []bypassingPod{{"logging", "agent-1", "restart it"}}}
+	all.Replica = "kubefan/kubefan"
+
+	want := `kubefan v0.1.0 on kubefan/kubefan, up 120m
+NOT COUNTED: c: it is Pending
+Watches   20,400 served, 28 held upstream
+Requests  83/s, of them 4/s forwarded; 3 MiB/s sent
+Memory    1.4 GiB of 4 GiB
+
+REPLICA  WATCHES  REQ/s   MEMORY    UP  VERSION
+a         10,200   41.5  700 MiB  120m   v0.1.0
+b         10,200   41.5  700 MiB   90s   v0.1.0
+
+LABELLED POD     WHY IT BYPASSES THE GATEWAY
+logging/agent-1  restart it
+
+MIRROR            OBJECTS   MEMORY          PROOF AGE  WATCHES
+pods.v1/protobuf  150,000  1.4 GiB            filling   10,200
+nodes.v1/json       5,000  1.5 KiB  reconnecting, 75s        0
+
+CALLER                                           WATCHES  SENT/s  REQ/s  FWD/s  429/s
+system:serviceaccount:observability:collector-1    5,000   4 KiB    0.5      0      0
+system:serviceaccount:observability:collector-0    5,000   2 KiB    0.2      0      0
+system:serviceaccount:observability:collector-2    1,250   2 KiB    0.2      0      0
+
+NOT MIRRORED   REASON        READS       DETAIL
+b.example.com  NameConflict  not served  "PrizeList" is already in use by another definition`
+	if diff := cmp.Diff(want, strings.Join(report{overview: all}.lines(unbounded), "\n")); diff != "" {
+		t.Errorf("the report differs (-want +got):\n%s", diff)
 	}
 }

@@ -1,9 +1,11 @@
-// Package top is kubefan top. It fetches a gateway's status and lays it out for a window of
-// any size, either once or live on a terminal.
+// Package top is kubefan top. It fetches the status of a gateway, or of all the replicas that a
+// chart has installed, and lays it out for a window of any size, either once or live on a terminal.
 package top
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -22,6 +24,10 @@ type Options struct {
 	Output   string
 	Interval time.Duration
 
+	// Gateway is the NAMESPACE/NAME of an install. If it is empty, the connection's server is shown if
+	// that is a gateway, and otherwise the install that it has.
+	Gateway, GatewayCAFile string
+
 	Connection *genericclioptions.ConfigFlags
 	In         io.Reader
 	Out        io.Writer
@@ -36,12 +42,10 @@ func Run(ctx context.Context, o Options) error {
 	if _, err := cli.EncoderFor(o.Output); err != nil && o.Output != "" {
 		return err
 	}
-	client, err := newStatusClient(o.Connection)
-	if err != nil {
-		return err
-	}
+	ctx, quit := context.WithCancel(ctx)
+	defer quit()
 	// Fetch once before taking over the terminal, since a credential plugin may need to prompt on it.
-	first, err := client.fetch(ctx)
+	source, first, err := connect(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -49,20 +53,72 @@ func Run(ctx context.Context, o Options) error {
 		return cli.PrintDocument(o.Out, o.Output, *first)
 	}
 
-	latest := report{status: first, at: time.Now()}
+	latest := report{overview: first, at: time.Now()}
 	terminal, ok := asTerminal(o.Out)
 	if !ok {
 		_, err := fmt.Fprintln(o.Out, strings.Join(latest.lines(unbounded), "\n"))
 		return err
 	}
-	ctx, quit := context.WithCancel(ctx)
-	defer quit()
 	s, err := openScreen(terminal, o.In, quit)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	return keepShowing(ctx, s, latest, client.poll(ctx, latest, o.Interval))
+	return keepShowing(ctx, s, latest, poll(ctx, source, latest, o.Interval))
+}
+
+// A source is one gateway, or an install.
+type source interface {
+	fetch(context.Context) (*overview, error)
+}
+
+// connect returns the source that the options lead to, and its first answer.
+func connect(ctx context.Context, o Options) (source, *overview, error) {
+	config, err := cli.LoadConfig(o.Connection)
+	if err != nil {
+		return nil, nil, err
+	}
+	config.Timeout = cmp.Or(config.Timeout, statusTimeout)
+	if o.Gateway == "" {
+		client, err := newStatusClient(config)
+		if err != nil {
+			return nil, nil, err
+		}
+		if first, err := client.fetch(ctx); !errors.Is(err, errNotAGateway) {
+			return client, first, err
+		}
+	}
+	found, err := findInstall(ctx, config, o)
+	if err != nil {
+		return nil, nil, err
+	}
+	first, err := found.fetch(ctx)
+	return found, first, err
+}
+
+// poll sends a report at each interval until ctx ends. If a fetch fails, the report has the error
+// and the last overview that was fetched.
+func poll(ctx context.Context, from source, last report, interval time.Duration) <-chan report {
+	reports := make(chan report)
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(interval):
+			}
+			if current, err := from.fetch(ctx); err != nil {
+				last.err = err
+			} else {
+				last = report{overview: current, at: time.Now()}
+			}
+			select {
+			case <-ctx.Done():
+			case reports <- last:
+			}
+		}
+	}()
+	return reports
 }
 
 func keepShowing(ctx context.Context, s *screen, latest report, reports <-chan report) error {

@@ -4,18 +4,6 @@ kind: ServiceAccount
 metadata: {name: agent,   namespace: logging}   # spaced oddly
 
 ---
-# The CAs of the kubefan gateway and of the cluster.
-apiVersion: v1
-data:
-  ca.crt: |
-    BOTH CAS
-kind: ConfigMap
-metadata:
-  labels:
-    kubefan.io/injected: "true"
-  name: agent-daemonset-kubefan-ca
-  namespace: logging
----
 # Lets a pod read its own node's Pods and Node through kubefan, and nothing elsewhere.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -61,6 +49,9 @@ spec:
   template:
     metadata:
       labels: {app: agent}
+      annotations:
+        kubefan.io/ca-bundle: |
+          BOTH CAS
     spec:
       serviceAccountName: agent
       initContainers:
@@ -70,6 +61,16 @@ spec:
             - name: KUBERNETES_SERVICE_HOST
               value: kubefan.kubefan.svc
             - name: KUBERNETES_SERVICE_PORT
+              value: "8445"
+            - name: KUBERNETES_SERVICE_PORT_HTTPS
+              value: "8445"
+            - name: KUBERNETES_PORT
+              value: tcp://kubefan.kubefan.svc:8445
+            - name: KUBERNETES_PORT_443_TCP
+              value: tcp://kubefan.kubefan.svc:8445
+            - name: KUBERNETES_PORT_443_TCP_ADDR
+              value: kubefan.kubefan.svc
+            - name: KUBERNETES_PORT_443_TCP_PORT
               value: "8445"
           volumeMounts:
             - name: kubefan-api-access
@@ -87,6 +88,16 @@ spec:
             - name: KUBERNETES_SERVICE_HOST
               value: kubefan.kubefan.svc
             - name: KUBERNETES_SERVICE_PORT
+              value: "8445"
+            - name: KUBERNETES_SERVICE_PORT_HTTPS
+              value: "8445"
+            - name: KUBERNETES_PORT
+              value: tcp://kubefan.kubefan.svc:8445
+            - name: KUBERNETES_PORT_443_TCP
+              value: tcp://kubefan.kubefan.svc:8445
+            - name: KUBERNETES_PORT_443_TCP_ADDR
+              value: kubefan.kubefan.svc
+            - name: KUBERNETES_PORT_443_TCP_PORT
               value: "8445"
             - name: VERBOSE
               value: "on"
@@ -106,13 +117,19 @@ spec:
               - serviceAccountToken:
                   path: token
                   expirationSeconds: 3607
-              - configMap:
-                  name: agent-daemonset-kubefan-ca
+              - downwardAPI:
                   items:
-                    - key: ca.crt
-                      path: ca.crt
+                    - path: ca.crt
+                      fieldRef:
+                        fieldPath: "metadata.annotations['kubefan.io/ca-bundle']"
               - downwardAPI:
                   items:
                     - path: namespace
                       fieldRef:
                         fieldPath: metadata.namespace
+              - configMap:
+                  name: openshift-service-ca.crt
+                  optional: true
+                  items:
+                    - key: service-ca.crt
+                      path: service-ca.crt

@@ -25,6 +25,7 @@ type Gateway struct {
 	options     Options
 	reads       *reads.Delegator
 	host        *host.Host
+	installed   installed
 	nodeViewURL string
 	projector   *view.Projector
 	started     chan struct{}
@@ -39,6 +40,9 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	}
 	options.Memory = budget.New(options.MemoryLimit, "--memory-limit")
 	g = &Gateway{options: options, started: make(chan struct{}), createdAt: time.Now()}
+	if g.installed, err = newInstalled(options.Install, &options.Options); err != nil {
+		return nil, err
+	}
 	if g.host, err = host.New(options.Options); err != nil {
 		return nil, err
 	}
@@ -55,12 +59,15 @@ func New(ctx context.Context, options Options) (g *Gateway, err error) {
 	if g.reads, err = g.newReads(ctx, client); err != nil {
 		return nil, err
 	}
+	if err := g.installed.start(ctx); err != nil {
+		return nil, err
+	}
 	g.projector = view.NewProjector(g.reads.Pool, g.reads.Catalog, g.reads.Access)
 	g.host.CountStored(func() int64 { return g.reads.Pool.Memory() + g.projector.Memory() })
 	g.reads.Access.UseGraph(g.projector)
 	views := &view.NodeViews{Access: g.reads.Access, Catalog: g.reads.Catalog, Objects: g.projector}
 	api := g.api(views)
-	err = g.host.Bind(ctx, routes.Chain(api, routes.Views(view.NodePrefix, views.Named)))
+	err = g.host.Bind(ctx, routes.Chain(api, g.installed.routes, routes.Views(view.NodePrefix, views.Named)))
 	if port := options.NodeViewPort; err == nil && port != nil {
 		g.nodeViewURL, err = g.host.AddPort(ctx, *port, "--node-view-port", routes.Chain(api, routes.InView(views.ForPort())))
 	}
@@ -110,6 +117,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 
 func (g *Gateway) runParts(ctx context.Context, running *sync.WaitGroup) {
 	accessStarted, poolStarted := make(chan struct{}), make(chan struct{})
+	running.Go(func() { g.installed.run(ctx) })
 	running.Go(func() { g.reads.Catalog.Run(ctx) })
 	running.Go(func() { g.projector.Run(ctx) })
 	running.Go(func() { g.host.Server().Meter().Run(ctx) })

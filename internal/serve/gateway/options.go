@@ -18,6 +18,8 @@ type Options struct {
 
 	NodeViewPort *int // 0 takes any free port, and nil is for none
 
+	Install InstallOptions
+
 	Warm, CachedGets []string
 
 	CORSAllowedOrigins []string

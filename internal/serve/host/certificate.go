@@ -17,15 +17,21 @@ import (
 
 const ownCertificateLifetime = 10 * 365 * 24 * time.Hour
 
-// A servingCertificate follows a pair of files, so that it rotates without a restart.
+// A servingCertificate follows a pair of files, so that it rotates without a restart, or else
+// comes from Options.Certificate.
 type servingCertificate struct {
+	load    func() *tls.Certificate
 	files   *dynamiccertificates.DynamicCertKeyPairContent
 	current atomic.Pointer[tls.Certificate]
 	caFile  string
 }
 
 func newServingCertificate(options *Options) (*servingCertificate, error) {
+	if options.Certificate != nil {
+		return &servingCertificate{load: options.Certificate}, nil
+	}
 	s := &servingCertificate{}
+	s.load = s.current.Load
 	certFile, keyFile := options.TLSCertFile, options.TLSPrivateKeyFile
 	if certFile == "" {
 		certFile, keyFile = filepath.Join(options.CertDir, "kubefan.crt"), filepath.Join(options.CertDir, "kubefan.key")
@@ -54,10 +60,14 @@ func (s *servingCertificate) Enqueue() {
 	}
 }
 
-func (s *servingCertificate) run(ctx context.Context) { s.files.Run(ctx, 1) }
+func (s *servingCertificate) run(ctx context.Context) {
+	if s.files != nil {
+		s.files.Run(ctx, 1)
+	}
+}
 
 func (s *servingCertificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	return s.current.Load(), nil
+	return s.load(), nil
 }
 
 // ensureOwnCertificate makes a self-signed certificate, unless the files hold one

@@ -51,7 +51,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) { c(Scrape{out}) }
 
 func (h *Host) collect(s Scrape) {
 	s.Gauge("build_info", "1, with the version as a label.", 1, prometheus.Labels{"version": buildinfo.Read().Version})
-	s.Gauge("certificate_expiry_timestamp_seconds", "When the serving certificate expires.", float64(h.certificate.current.Load().Leaf.NotAfter.Unix()), nil)
+	s.Gauge("certificate_expiry_timestamp_seconds", "When the serving certificate expires.", float64(h.certificate.load().Leaf.NotAfter.Unix()), nil)
 
 	served := h.server.Stats()
 	s.Gauge("watches", "Watches that are being served.", float64(served.Watches), nil)

@@ -2,6 +2,7 @@ package host
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -28,6 +29,9 @@ type Options struct {
 	SecurePort  int // 0 takes any free port
 
 	CertDir, TLSCertFile, TLSPrivateKeyFile, ClientCAFile string
+
+	// Certificate is not a flag. If set, it gives the serving certificate for each connection, in place of any files.
+	Certificate func() *tls.Certificate
 
 	ReauthorizeAfter, OutageGrace time.Duration
 	StallTimeout                  time.Duration
@@ -81,7 +85,7 @@ func (o *Options) complete() error {
 			return fmt.Errorf("--client-ca-file: %w", err)
 		}
 	}
-	if o.TLSCertFile == "" && o.CertDir == "" {
+	if o.TLSCertFile == "" && o.CertDir == "" && o.Certificate == nil {
 		dir, err := os.UserConfigDir()
 		if err != nil {
 			return fmt.Errorf("there is nowhere to keep a certificate, so give --cert-dir or --tls-cert-file: %w", err)

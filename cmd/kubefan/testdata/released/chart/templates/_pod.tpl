@@ -1,0 +1,47 @@
+{{/* What the gateway's pods and the node's have in common. */}}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "kubefan.pod" -}}
+{{- $values := (first .).Values -}}
+serviceAccountName: {{ include "kubefan.componentName" . }}
+enableServiceLinks: false
+securityContext: {{- toYaml $values.podSecurityContext | nindent 2 }}
+{{- /* 5 s of --shutdown-delay, 20 s to end watches and 5 s for other requests. */}}
+terminationGracePeriodSeconds: 40
+{{- with $values.image.pullSecrets }}
+imagePullSecrets:
+{{- range . }}
+- name: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "kubefan.container" -}}
+name: kubefan
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+startupProbe:
+  httpGet: {scheme: HTTPS, port: api, path: /livez}
+  periodSeconds: 2
+  failureThreshold: 60
+livenessProbe:
+  httpGet: {scheme: HTTPS, port: api, path: /livez}
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {scheme: HTTPS, port: api, path: /readyz}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{- define "kubefan.servingArgs" -}}
+- --bind-address=0.0.0.0
+- --tls-cert-file=/etc/kubefan/tls/tls.crt
+- --tls-private-key-file=/etc/kubefan/tls/tls.key
+- --shutdown-delay=5s
+{{- end }}
