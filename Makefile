@@ -78,7 +78,11 @@ test-gc: ## Compare package gc with kube-controller-manager, or as in: make test
 
 .PHONY: test-kubelet
 test-kubelet: kubelets helm ## Test the gateway and kubefan node with real kubelets, on Linux
-	go test -race -v -count 1 -tags kubelet ./e2e -run TestRealKubelet
+	go test -race -v -count 1 -tags kubelet ./e2e ./e2e/join -run TestRealKubelet
+
+.PHONY: test-agents
+test-agents: kubelets helm ## Run prometheus and python3's package kubernetes, which must be on PATH, through the gateway, on Linux
+	go test -v -count 1 -tags kubelet,agents ./e2e/join -run TestAgents
 
 .PHONY: soak
 soak: control-plane ## Inject random faults for half an hour, or as in: make soak SOAK=5m SEED=7
@@ -99,7 +103,7 @@ fuzz: ## Run each fuzz target for a while, or as in: make fuzz FUZZTIME=10m
 lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint
 	@unformatted=$$(gofmt -l $(PACKAGES:/...=)) || exit 1; \
 	if [ -n "$$unformatted" ]; then echo "Run: gofmt -w" $$unformatted >&2; exit 1; fi
-	go vet -tags browser,controllermanager,kubelet $(PACKAGES)
+	go vet -tags agents,browser,controllermanager,kubelet $(PACKAGES)
 	$(GOLANGCI_LINT) run $(PACKAGES)
 
 .PHONY: bench
