@@ -34,8 +34,9 @@ func TestTheChartRuns(t *testing.T) {
 	t.Run("on the pod network", func(t *testing.T) {
 		t.Parallel()
 		r := newRelease(t, k, "kubefan", "restricted")
-		r.upgrade(t, chartFolder, "injector.enabled=true,node.enabled=true,node.followRBAC=true,node.cachedGets={pods},impersonation.enabled=true,mirror.cachedGets={pods/json},"+
-			"node.kubelet.url=https://$(NODE_IP):10250 --set-file node.kubelet.ca="+newUser(t, cluster.Admin()).write("ca.crt", string(cluster.Admin().CAData)))
+		values := "injector.enabled=true,node.enabled=true,node.followRBAC=true,node.cachedGets={pods},impersonation.enabled=true,mirror.cachedGets={pods/json}," +
+			"node.kubelet.url=https://$(NODE_IP):10250 --set-file node.kubelet.ca=" + newUser(t, cluster.Admin()).write("ca.crt", string(cluster.Admin().CAData))
+		r.upgrade(t, chartFolder, values)
 		gateway := r.startGateway(t)
 		if problems := r.gatewayProblems(t, gateway); len(problems) > 0 {
 			t.Errorf("the gateway has too few rights:\n%s", strings.Join(problems, "\n"))
@@ -48,6 +49,7 @@ func TestTheChartRuns(t *testing.T) {
 		t.Run("callers with a certificate are forwarded", r.forwardsCertificates)
 		t.Run("the node serves what it is granted", r.runsNode)
 		t.Run("an injected agent reads from mirrors", r.servesInjectedAgent)
+		t.Run("an upgrade leaves what the gateway wrote", func(t *testing.T) { r.keepsPublishedCA(t, values) })
 		t.Run("a Job that exists can be applied again", keepsJobs)
 		t.Run("a labelled pod joins", func(t *testing.T) { r.admitsLabelledPods(t, gateway) })
 		t.Run("top finds the install", func(t *testing.T) { r.isFoundByTop(t, gateway) })
@@ -173,6 +175,18 @@ func (r release) runsNode(t *testing.T) {
 	}
 	if certificate := secretData(t, r.name, service+"-tls"); r.verify(t, certificate, r.name+"."+r.name+".svc") == nil {
 		t.Error("the node's certificate passes for the gateway's")
+	}
+}
+
+// keepsPublishedCA compares resource versions, since the gateway would put back what Helm took out.
+func (r release) keepsPublishedCA(t *testing.T, values string) {
+	versions := func() string {
+		return newKubectl(t).run(fmt.Sprintf("get -n %s configmap/%[1]s secret/%[1]s-ca secret/%[1]s-node-tls mutatingwebhookconfiguration/%[1]s -o jsonpath={..resourceVersion}", r.name)).succeeded()
+	}
+	before := versions()
+	r.upgrade(t, chartFolder, "replicas=3,"+values)
+	if after := versions(); after != before {
+		t.Errorf("their resource versions went from %s to %s", before, after)
 	}
 }
 

@@ -113,9 +113,11 @@ func (g *Gateway) Bypass(pod Pod) (string, error) {
 		return "it is not on its node's view; restart it", nil
 	case w.wasInjectedByCommand():
 		return "kubefan inject gave it another address; inject it again", nil
+	case g.excludedNamespaces == nil:
+		return "the webhook is off; give the chart injector.enabled=true", nil
 	}
 	return cmp.Or(string(g.exemption(w, pod.Namespace, mode)), annotation(w.root, skippedAnnotation),
-		"it is older than its label, or the webhook was off or away; restart it"), nil
+		"it is older than its label, or the webhook was away; restart it"), nil
 }
 
 func (p Pod) parse() (*workload, error) {
@@ -150,6 +152,8 @@ func (g *Gateway) exemption(w *workload, namespace string, mode install.Mode) sk
 		return "it is a static pod"
 	case namespace == metav1.NamespaceSystem:
 		return "the gateway may need the pods of kube-system in order to start; use kubefan inject"
+	case slices.Contains(g.excludedNamespaces, namespace):
+		return "the chart excludes its namespace"
 	case w.pod.HostNetwork && g.wholeAPI.host == (address{}):
 		return "the gateway may need a pod on the host's network in order to start; use kubefan inject, or give the chart hostNetwork.address"
 	}

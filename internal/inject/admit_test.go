@@ -16,7 +16,7 @@ import (
 
 func publishedGateway() *Gateway {
 	g := defaultGateway(types.NamespacedName{Namespace: "kubefan", Name: "kubefan"})
-	g.clusterIP, g.bundle = "10.96.0.7", "BOTH\nCAS\n"
+	g.clusterIP, g.bundle, g.excludedNamespaces = "10.96.0.7", "BOTH\nCAS\n", []string{"kube-system", "policy"}
 	return &g
 }
 
@@ -113,6 +113,7 @@ func TestSomePodsAreNeverTouched(t *testing.T) {
 		"another gateway":   {change: func(p *corev1.Pod) { p.Spec.Containers[0].Command = []string{"kubefan", "serve"} }},
 		"one with no token": {change: func(p *corev1.Pod) { p.Spec.InitContainers, p.Spec.Containers = nil, p.Spec.Containers[1:] }},
 		"in kube-system":    {func(p *corev1.Pod) { p.Namespace = "kube-system" }, "may need the pods of kube-system"},
+		"excluded":          {func(p *corev1.Pod) { p.Namespace = "policy" }, "the chart excludes its namespace"},
 		"a network plugin":  {func(p *corev1.Pod) { p.Spec.HostNetwork = true }, "may need a pod on the host's network"},
 		"a static pod":      {func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }, "static pod"},
 		"a misspelt label":  {func(p *corev1.Pod) { p.Labels = map[string]string{install.JoinLabel: "disabled"} }, "must be true, node-view or false"},

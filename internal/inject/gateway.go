@@ -26,6 +26,9 @@ type Gateway struct {
 	bundle             string // the gateway's CAs and the cluster's, in PEM
 	lacksServiceCA     bool   // the cluster is known not to be OpenShift
 
+	// excludedNamespaces are those that the webhook is not called for. It is nil if the webhook is off.
+	excludedNamespaces []string
+
 	// What a NetworkPolicy can select it by. podLabels is nil if it is on the host's network.
 	podLabels, namespaceLabels labels.Set
 }

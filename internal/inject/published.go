@@ -92,10 +92,14 @@ func (g *Gateway) parsePublished(data map[string]string) (err error) {
 			*into = int32(number)
 		}
 	}
-	if text, ok := data["podLabels"]; ok {
-		g.podLabels = nil
-		if err := json.Unmarshal([]byte(text), &g.podLabels); err != nil {
-			return fmt.Errorf("its ConfigMap's podLabels: %w", err)
+	if _, ok := data["podLabels"]; ok {
+		g.podLabels = nil // or the defaults would be merged in
+	}
+	for key, into := range map[string]any{"podLabels": &g.podLabels, "excludedNamespaces": &g.excludedNamespaces} {
+		if text, ok := data[key]; ok {
+			if err := json.Unmarshal([]byte(text), into); err != nil {
+				return fmt.Errorf("its ConfigMap's %s: %w", key, err)
+			}
 		}
 	}
 	return nil

@@ -41,3 +41,12 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{- define "kubefan.injects" -}}
 {{- if (.Values.injector).enabled }}true{{ end }}
 {{- end }}
+
+{{/* The namespaces for which kube-apiserver does not call the webhook, as JSON. */}}
+{{- define "kubefan.excludedNamespaces" -}}
+{{- $excluded := prepend (default list .Values.injector.excludedNamespaces) "kube-system" }}
+{{- if eq .Values.tls.source "cert-manager" }}
+  {{- $excluded = append $excluded "cert-manager" }}
+{{- end }}
+{{- uniq $excluded | toJson }}
+{{- end }}

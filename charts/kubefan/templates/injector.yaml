@@ -1,10 +1,6 @@
 {{- if include "kubefan.injects" . }}
 {{- $gateway := list . "gateway" }}
 {{- $name := include "kubefan.name" . }}
-{{- $excluded := prepend (default list .Values.injector.excludedNamespaces) "kube-system" }}
-{{- if eq .Values.tls.source "cert-manager" }}
-  {{- $excluded = append $excluded "cert-manager" }}
-{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -27,7 +23,7 @@ webhooks:
   reinvocationPolicy: IfNeeded # for the sidecars that later webhooks add
   namespaceSelector:
     matchExpressions:
-    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $excluded | toJson }}}
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "kubefan.excludedNamespaces" $ }}}
     {{- if eq $case "pod" }}
     - {key: kubefan.io/inject, operator: NotIn, values: ["false"]}
     {{- else if eq $case "misspelt" }}

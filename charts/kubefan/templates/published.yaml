@@ -16,6 +16,9 @@ data:
   podPort: {{ include "kubefan.apiPort" . | quote }}
   nodeViewPodPort: {{ quote .Values.ports.nodeView }}
   podLabels: {{ ternary (include "kubefan.gatewayPodLabels" . | fromYaml | toJson) "null" (empty .Values.hostNetwork.enabled) | quote }}
+  {{- if include "kubefan.injects" . }}
+  excludedNamespaces: {{ include "kubefan.excludedNamespaces" . | quote }}
+  {{- end }}
   {{- if eq .Values.tls.source "chart" }}
   # The gateway adds ca.crt and clusterIP.
   {{- with .Values.tls.ca }}

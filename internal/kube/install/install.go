@@ -58,7 +58,7 @@ func Bundle(lists ...[]*x509.Certificate) (string, error) {
 	return string(pem), err
 }
 
-// JoinLabel, on a namespace or a pod, has a Mode as its value.
+// JoinLabel is for a namespace or a pod, and has a Mode as its value.
 const JoinLabel = "kubefan.io/inject"
 
 // A Mode says whether and how pods use the gateway.

@@ -2,6 +2,7 @@ package authority
 
 import (
 	"context"
+	"sync"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -48,5 +49,9 @@ func (k *Keeper) watch(ctx context.Context, o object, changed wakeup.Signal) {
 	signal := func(any) { changed.Raise() }
 	// This fails only once the informer has stopped.
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: signal, DeleteFunc: signal, UpdateFunc: func(_, object any) { signal(object) }})
-	informer.RunWithContext(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { informer.RunWithContext(ctx) })
+	cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
+	changed.Raise() // no event tells of an object that was deleted before the first list
+	running.Wait()
 }
