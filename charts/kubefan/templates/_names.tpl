@@ -36,3 +36,17 @@ labels: {{- include "kubefan.labels" $component | nindent 2 }}
 namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "kubefan.clusterMetadata" . }}
 {{- end }}
+
+{{/* Not empty if the webhook is on. helm upgrade --reuse-values may leave the whole key out. */}}
+{{- define "kubefan.injects" -}}
+{{- if (.Values.injector).enabled }}true{{ end }}
+{{- end }}
+
+{{/* The namespaces for which kube-apiserver does not call the webhook, as JSON. */}}
+{{- define "kubefan.excludedNamespaces" -}}
+{{- $excluded := prepend (default list .Values.injector.excludedNamespaces) "kube-system" }}
+{{- if eq .Values.tls.source "cert-manager" }}
+  {{- $excluded = append $excluded "cert-manager" }}
+{{- end }}
+{{- uniq $excluded | toJson }}
+{{- end }}
