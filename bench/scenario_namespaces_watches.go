@@ -112,22 +112,27 @@ func (t *tenancy) measureViewWatches(ctx context.Context, s *server, tokens []st
 		return t.apiServer().metric(ctx, "apiserver_longrunning_requests", model.LabelSet{"verb": "WATCH", "resource": "pods"})
 	}
 	streams := make([]*stream, len(clients))
-	heapOfWatches := func(path string) (float64, error) {
+	// watchAll has the callers from first to end list and watch, and returns what that adds to the heap for each.
+	watchAll := func(path string, first, end int) (float64, error) {
 		_, _, listErr := clients[0].listOf(ctx, path) // which leaves it compressed in the gateway
 		before, beforeErr := s.liveHeap(ctx)
-		err := inParallel(len(clients), 4, func(i int) (err error) {
-			streams[i], err = clients[i].listAndWatch(ctx, path)
+		err := inParallel(end-first, 4, func(i int) (err error) {
+			streams[first+i], err = clients[first+i].listAndWatch(ctx, path)
 			return err
 		})
 		after, afterErr := s.liveHeap(ctx)
-		return (after - before) / float64(len(clients)), errors.Join(listErr, beforeErr, err, afterErr)
+		return (after - before) / float64(end-first), errors.Join(listErr, beforeErr, err, afterErr)
 	}
 
 	before, beforeErr := upstreamWatches()
-	if cost.heapWhenEmpty, err = heapOfWatches(myView + "/api/v1/configmaps"); err != nil {
+	sample := (len(clients) + 4) / 5
+	if _, err = watchAll(myView+allPods, sample, len(clients)); err != nil {
 		return cost, err
 	}
-	cost.heap, err = heapOfWatches(myView + allPods)
+	if cost.heapWhenEmpty, err = watchAll(myView+"/api/v1/configmaps", 0, sample); err != nil {
+		return cost, err
+	}
+	cost.heap, err = watchAll(myView+allPods, 0, sample)
 	after, afterErr := upstreamWatches()
 	if err := errors.Join(beforeErr, err, afterErr); err != nil {
 		return cost, err

@@ -83,7 +83,12 @@ func (f *Feed) comparisonFor(ctx context.Context, want Freshness) (*comparison, 
 	return f.ask(ctx, s, want, true)
 }
 
+// recentFor returns a comparison that has already been made and covers a read, or nil.
 func (f *Feed) recentFor(want Freshness, s scope) *comparison {
+	// Any comparison since the read arrived is a barrier for it, so an older one will do that has the same revision.
+	if barrier := f.recent.find(func(c *comparison) bool { return want.Match == Current && c.isOf(want) }); barrier != nil {
+		want = Freshness{Match: NotOlderThan, RV: barrier.rv}
+	}
 	return f.recent.find(func(c *comparison) bool { return c.isOf(want) && c.scope.covers(s) })
 }
 

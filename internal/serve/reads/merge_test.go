@@ -326,13 +326,17 @@ func TestListOfAShareIsProvenByOneComparison(t *testing.T) {
 		}
 		n.expect(allSecrets, "list", n.mine)
 		isList := func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/secrets") }
-		lists, reviews := n.Count(isList), n.Count(fake.IsAccessReview)
+		for i := range 1000 {
+			n.put(allSecrets, fmt.Sprint("other/", i))
+		}
 		n.WriteElsewhere()
 
-		n.expect(allSecrets, "list", n.mine, func(r *Request) { r.Arrived = r.Arrived.Add(-time.Microsecond) })
-
-		if lists, reviews = n.Count(isList)-lists, n.Count(fake.IsAccessReview)-reviews; lists != 1 || reviews != 1 {
-			t.Errorf("a list with its leases held cost %d lists and %d reviews, want one of each", lists, reviews)
+		for _, want := range []int{2, 1} { // a barrier, and a comparison unless the last one still stands
+			lists, reviews := n.Count(isList), n.Count(fake.IsAccessReview)
+			n.expect(allSecrets, "list", n.mine, func(r *Request) { r.Arrived = r.Arrived.Add(-time.Microsecond) })
+			if lists, reviews = n.Count(isList)-lists, n.Count(fake.IsAccessReview)-reviews; lists != want || reviews != 1 {
+				t.Errorf("a list with its leases held cost %d lists and %d reviews, want %d and 1", lists, reviews, want)
+			}
 		}
 	})
 }
