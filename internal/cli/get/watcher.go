@@ -77,7 +77,7 @@ func (w *watcher) run(ctx context.Context, from queryResult) error {
 // watch sends changes until it fails.
 func (w *watcher) watch(ctx context.Context, resourceVersion string) error {
 	operation := w.query.GetOperation
-	if w.inView { // which continues a list only on the list's own connection, at times
+	if w.inView { // a view may refuse to continue a list on another connection, and the socket is one
 		resourceVersion = ""
 	}
 	// The columns of a watch's Tables may come with a bookmark.

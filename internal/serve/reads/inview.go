@@ -40,7 +40,7 @@ func (d *Delegator) checkInView(r *Request) (narrowed bool, _ error) {
 		return false, nil
 	}
 	switch part, err := r.View.Part(r.Context(), r.Caller, r.Info); {
-	case apierrors.IsNotFound(err): // which is an answer
+	case apierrors.IsNotFound(err): // the caller may be told that, as of any absent object
 		return true, nil
 	case err != nil:
 		return false, err

@@ -5,7 +5,8 @@ import (
 	"github.com/kubefan/kubefan/internal/serve/wire"
 )
 
-// A layout says which of some pieces answers for an object that is in several: the one with the lowest rank.
+// A layout says which of some pieces answers for an object that is in several: the one with the lowest
+// rank, and of those the narrowest.
 type layout struct {
 	ranks map[view.Piece]int
 	// overlaps is set if two of the pieces may have an object in common.
@@ -36,18 +37,18 @@ func (l layout) has(p view.Piece) bool {
 	return has
 }
 
-// ownerOf reports false if no piece has an object.
-func (l layout) ownerOf(o *wire.Object) (owner view.Piece, ok bool) {
-	for _, p := range pieceOf(o).Around() {
-		if rank, has := l.ranks[p]; has && (!ok || rank < l.ranks[owner]) {
+// ownerOf returns the piece that answers for a part, of those that hold all of it. It reports false if none does.
+func (l layout) ownerOf(part view.Piece) (owner view.Piece, ok bool) {
+	for _, p := range part.Around() {
+		if rank, has := l.ranks[p]; has && (!ok || rank <= l.ranks[owner]) {
 			owner, ok = p, true
 		}
 	}
 	return owner, ok
 }
 
-func (l layout) owns(p view.Piece, o *wire.Object) bool {
-	owner, ok := l.ownerOf(o)
+func (l layout) owns(p, part view.Piece) bool {
+	owner, ok := l.ownerOf(part)
 	return ok && owner == p
 }
 

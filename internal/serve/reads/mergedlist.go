@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"net/http"
 	"net/url"
 	"strconv"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
 	"github.com/kubefan/kubefan/internal/serve/feed"
@@ -40,6 +42,14 @@ func decodePageToken(encoded string) (t pageToken, _ error) {
 	}
 	return t, nil
 }
+
+// These are the answers to a list of which a piece is refused after all. Another grant may show some
+// of its objects, so it cannot just be left out.
+var (
+	errShareChanged  = apierrors.NewResourceExpired("what the caller may read has changed since the first page; list again")
+	errShareChanging = apierrors.NewGenericServerResponse(http.StatusServiceUnavailable, verbList, schema.GroupResource{}, "",
+		"what the caller may read is changing; try again", 1, false)
+)
 
 // A mergedPage is one page of a merged list while it is being put together.
 type mergedPage struct {
@@ -104,7 +114,7 @@ func (m *merge) startPage(ctx context.Context) (_ *mergedPage, err error) {
 	if m.options.Continue != "" {
 		var found bool
 		if page.next, found = page.layout.ranks[token.Piece]; !found {
-			return nil, apierrors.NewResourceExpired("what the caller may read has changed since the first page; list again")
+			return nil, errShareChanged
 		}
 	}
 	return page, nil
@@ -130,7 +140,7 @@ func (p *mergedPage) fill(ctx context.Context) (_ *Answer, err error) {
 	}
 	if p.share.Via() == nil {
 		want.Bypass = func(rv uint64, done func()) bool {
-			p.serve, p.notOlderThan, p.releases = p.delegator.Forward, rv, append(p.releases, done)
+			p.serve, p.notOlderThan, p.releases = p.delegator.forwardOrServe, rv, append(p.releases, done)
 			return true
 		}
 	}
@@ -149,6 +159,15 @@ func (p *mergedPage) fill(ctx context.Context) (_ *Answer, err error) {
 		}
 	}
 	return p.finish(ctx)
+}
+
+// forwardOrServe has the upstream answer a list, or else a mirror after all, as when the gateway
+// may not impersonate the caller.
+func (d *Delegator) forwardOrServe(r *Request) *Answer {
+	if resp := (askUpstream{d, r}).ask(nil, r.Header); resp != nil {
+		return forwarded(resp)
+	}
+	return d.ServeOrForward(r)
 }
 
 // A piecePage is the answer to the list of one piece.
@@ -188,7 +207,10 @@ func (p *mergedPage) readNext(ctx context.Context, width int) (full bool, _ erro
 
 	for i, page := range pages {
 		switch limit := int(p.options.Limit); {
-		case apierrors.IsForbidden(page.err): // since the share was decided
+		case apierrors.IsForbidden(page.err) && p.options.Continue != "":
+			return false, errShareChanged
+		case apierrors.IsForbidden(page.err):
+			return false, errShareChanging
 		case page.err != nil:
 			return false, page.err
 		case limit > 0 && i > 0 && len(p.items)+len(page.items) > limit:
@@ -246,7 +268,7 @@ func (p *mergedPage) add(piece *piecePosition, page piecePage) {
 		piece.tombstones = map[string]*wire.Object{}
 	}
 	for i, o := range page.items {
-		if p.layout.overlaps && !p.layout.owns(piece.Piece, o) {
+		if p.layout.overlaps && !p.layout.owns(piece.Piece, pieceOf(o)) {
 			continue
 		}
 		p.items, p.at.newest = append(p.items, o), max(p.at.newest, o.RV)

@@ -31,6 +31,8 @@ const (
 	updateInterval = 50 * time.Millisecond
 	// updateRetryInterval spaces the attempts while the upstream fails them.
 	updateRetryInterval = time.Second
+	// updatePatience is how long they may fail before the watch does, since it lacks a change meanwhile.
+	updatePatience = 15 * time.Second
 	// pieceTimeoutMargin keeps the watch of a piece from ending before the merge does.
 	pieceTimeoutMargin = time.Minute
 
@@ -42,7 +44,7 @@ const (
 func (s *mergedWatch) keep(ctx context.Context) {
 	defer s.share.Close()
 	var retry <-chan time.Time
-	for {
+	for failingSince := (time.Time{}); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -54,7 +56,13 @@ func (s *mergedWatch) keep(ctx context.Context) {
 		if apierrors.IsUnauthorized(err) { // as in Watch.Next, the credential has most likely expired
 			err = io.EOF
 		}
-		if err != nil && !access.IsUndecided(err) && !errors.Is(err, mirror.ErrClosed) {
+		if err == nil || s.delegator.Upstream.Away() != nil { // nothing changes while it is away
+			failingSince = time.Time{}
+		} else if failingSince.IsZero() {
+			failingSince = time.Now()
+		}
+		mayPass := access.IsUndecided(err) || errors.Is(err, mirror.ErrClosed)
+		if err != nil && (!mayPass || !failingSince.IsZero() && time.Since(failingSince) > updatePatience) {
 			s.mu.Lock()
 			s.err = cmp.Or(s.err, err)
 			s.mu.Unlock()
@@ -155,7 +163,7 @@ func (s *mergedWatch) rearrange(wanted []view.Piece) (unopened []*pieceWatch, _ 
 // depart takes a piece that has been removed. It tells the client of the objects that leave the
 // view with it, and adds the pieces that take over the others.
 func (s *mergedWatch) depart(p *pieceWatch, wanted []view.Piece, allowed layout) error {
-	if p.awaited {
+	if p.awaited || len(s.afterState) > 0 { // a change that is held back would follow its object's deletion
 		return errCutShort
 	}
 	var held []*wire.Object
@@ -166,7 +174,7 @@ func (s *mergedWatch) depart(p *pieceWatch, wanted []view.Piece, allowed layout)
 		}
 	}
 	for _, o := range held {
-		if _, stays := allowed.ownerOf(o); !stays && s.layout.owns(p.Piece, o) {
+		if !pieceOf(o).IsWithin(allowed.has) && s.layout.owns(p.Piece, pieceOf(o)) {
 			s.departed = append(s.departed, o)
 		}
 	}
@@ -174,12 +182,12 @@ func (s *mergedWatch) depart(p *pieceWatch, wanted []view.Piece, allowed layout)
 
 	for _, w := range wanted {
 		common, ok := p.Intersect(w)
-		if other := s.pieces[common]; !ok || other != nil && other.rank <= p.rank {
+		if !ok || !s.layout.owns(p.Piece, common) {
 			continue
 		} else if p.rv == 0 && p.begun {
 			return errPositionUnknown
-		} else if other != nil {
-			s.removePiece(other) // which has answered for nothing
+		} else if other := s.pieces[common]; other != nil {
+			s.removePiece(other) // the client has had none of its events, since p outranked it
 		}
 		heir := &pieceWatch{piecePosition: p.piecePosition}
 		if heir.Piece = common; p.tombstones != nil {

@@ -257,7 +257,7 @@ func (s *mergedWatch) pull(p *pieceWatch) {
 	case IsFullBatch(events, pullSize):
 		s.enqueue(p)
 	}
-	_ = s.recount(p) // it has the memory that it cannot do without
+	_ = s.recount(p) // only tombstones have grown, and it lets go of those rather than fail
 }
 
 // endPiece leaves it to keep to tell the client of a piece that has been refused.
@@ -293,7 +293,7 @@ func (s *mergedWatch) accept(p *pieceWatch, e wire.Event) error {
 			s.awaited--
 		}
 	}
-	if e.Type == watch.Bookmark || s.layout.overlaps && !s.layout.owns(p.Piece, o.object) {
+	if e.Type == watch.Bookmark || s.layout.overlaps && !s.layout.owns(p.Piece, pieceOf(o.object)) {
 		return nil
 	}
 	p.begun, p.mark, s.newest = true, mirror.Mark{}, max(s.newest, rv)

@@ -2,7 +2,6 @@ package reads
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -57,7 +56,12 @@ func (d *Delegator) tablesByName(rd *read, from ownTables) (*Answer, error) {
 	r.URL.RawQuery = params.Encode()
 	return d.fromShare(&r, share, func(r *Request) *Answer {
 		answer, err := from.read(r)
-		return cmp.Or(answer, &Answer{Failure: err})
+		if err != nil {
+			return &Answer{Failure: err}
+		} else if answer.Watch != nil {
+			answer.Watch.lease = pieceLease{share: share, piece: view.Asked(from.resource, r.Info)}
+		}
+		return answer
 	})
 }
 

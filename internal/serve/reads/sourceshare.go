@@ -2,10 +2,14 @@ package reads
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -25,7 +29,7 @@ type sourceShare struct {
 	lease    *access.Lease
 	changed  wakeup.Signal // nil for a list
 
-	// These are set by the first call of Pieces.
+	mu           sync.Mutex // guards the fields below, once the first call of Pieces has set them
 	pieces       sets.Set[view.Piece]
 	rv           uint64
 	subscription feed.Subscription
@@ -37,11 +41,19 @@ func (s *sourceShare) Pieces(ctx context.Context, _ view.Reader) ([]view.Piece, 
 			return nil, err
 		}
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.catchUp()
+	return slices.SortedFunc(maps.Keys(s.pieces), view.Piece.Compare), err
+}
+
+// catchUp requires s.mu. The subscription has raised changed for whatever it finds.
+func (s *sourceShare) catchUp() error {
 	for more := s.changed != nil; more; {
 		var events []mirror.Event
 		var err error
 		if events, more, err = s.subscription.Read(make([]mirror.Event, 0, pullSize), time.Now()); err != nil {
-			return nil, err
+			return err
 		}
 		for _, e := range events {
 			if p := pieceOf(e.Object); e.Type == watch.Deleted {
@@ -51,7 +63,28 @@ func (s *sourceShare) Pieces(ctx context.Context, _ view.Reader) ([]view.Piece, 
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Keys(s.pieces), view.Piece.Compare), nil
+	return nil
+}
+
+// A pieceLease is that of the watch of one piece of a sourceShare. The server makes that watch as itself, so
+// only this stops it from delivering the next version of an object that has just left the source.
+type pieceLease struct {
+	noLease
+	share *sourceShare
+	piece view.Piece
+}
+
+var errLeftSource = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("the object has left the view"))
+
+func (l pieceLease) ConfirmedUntil() (time.Time, error) {
+	l.share.mu.Lock()
+	defer l.share.mu.Unlock()
+	if err := l.share.catchUp(); err != nil {
+		return time.Time{}, err
+	} else if !l.share.pieces.Has(l.piece) {
+		return time.Time{}, errLeftSource
+	}
+	return l.noLease.ConfirmedUntil()
 }
 
 func (s *sourceShare) start(ctx context.Context) error {
@@ -79,6 +112,8 @@ func (*sourceShare) Via() view.View                             { return nil }
 func (s *sourceShare) Lease() *access.Lease                     { return s.lease }
 
 func (s *sourceShare) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.subscription.Subscription != nil {
 		s.subscription.Close()
 	}

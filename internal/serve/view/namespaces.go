@@ -60,7 +60,7 @@ func isCollectionRead(info *request.RequestInfo) bool {
 	return info.IsResourceRequest && info.Subresource == "" && (info.Verb == "list" || info.Verb == "watch")
 }
 
-// Part never returns one. It refuses the requests that would reach beyond the view.
+// Part returns no part, since this view narrows by shares. It only refuses the requests that would reach beyond the view.
 func (v namespaceView) Part(ctx context.Context, caller *access.Caller, info *request.RequestInfo) (Part, error) {
 	deletes := info.Verb == "deletecollection"
 	if !info.IsResourceRequest || !deletes && info.Verb != "get" && !isCollectionRead(info) || v.merged(info) != nil {
