@@ -181,7 +181,7 @@ func (r release) runsNode(t *testing.T) {
 // keepsPublishedCA compares resource versions, since the gateway would put back what Helm took out.
 func (r release) keepsPublishedCA(t *testing.T, values string) {
 	versions := func() string {
-		return newKubectl(t).run(fmt.Sprintf("get -n %s configmap/%[1]s secret/%[1]s-ca secret/%[1]s-node-tls mutatingwebhookconfiguration/%[1]s -o jsonpath={..resourceVersion}", r.name)).succeeded()
+		return newKubectl(t).run(fmt.Sprintf("get -n %s configmap/%[1]s secret/%[1]s-ca secret/%[1]s-node-tls mutatingwebhookconfiguration/%[1]s -o jsonpath={.items[*].metadata.resourceVersion}", r.name)).succeeded()
 	}
 	before := versions()
 	r.upgrade(t, chartFolder, "replicas=3,"+values)
