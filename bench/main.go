@@ -64,6 +64,7 @@ var scenarios = []scenario{
 	{"kubelets", kubeletsStartPods},
 	{"gc-new-crd", onOwnCluster(cascadeFromNewCRD)},
 	{"gc-cascade", onOwnCluster(largeCascade)},
+	{"gc-namespace", namespaceOfEvents},
 	{"gc-memory", onOwnCluster(collectorMemory)},
 	{"gc-watches", onOwnCluster(collectorWatches)},
 	{"cache-heap", cacheHeap},

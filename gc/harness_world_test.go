@@ -49,11 +49,13 @@ var (
 	secret    = kind{"secret", "", "Secret", "default"}
 	widget    = kind{"widget", "test.kubefan.io", "Widget", "default"}
 	gadget    = kind{"gadget", "test.kubefan.io", "Gadget", ""}
-	// The CRD of novelty is created by the tests that need it. That of alien never exists.
+	// The CRDs of novelty, passing and relic are created by the tests that need them. That of alien never exists.
 	novelty = kind{"novelty", "novel.kubefan.io", "Novelty", "default"}
+	passing = kind{"passing", "passing.test.kubefan.io", "Passing", "default"}
+	relic   = kind{"relic", "test.kubefan.io", "Relic", ""}
 	alien   = kind{"alien", "alien.kubefan.io", "Alien", "default"}
 
-	kinds = []kind{far, secret, widget, gadget, novelty, alien, configMap}
+	kinds = []kind{far, secret, widget, gadget, novelty, passing, relic, alien, configMap}
 )
 
 func kindOf(name string) kind {

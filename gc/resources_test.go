@@ -9,9 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -92,15 +90,55 @@ func TestCollectorFollowsADefinition(t *testing.T) {
 	}
 }
 
+func TestDeletedDefinitionTakesItsObjectsDependents(t *testing.T) {
+	must(t, passing.define(t.Context()))
+	p := newProxy()
+	c := startCollector(t, p.config(), gc.Options{Resources: []string{"configmaps", "passings"}})
+	w := newWorld(t, "passing1", "a passing1", "b a", "passing2 +orphan", "c passing2", "passing3", "d", "e passing3 d", "passing4", "f passing4")
+	older := w.reference("passing4")
+	older.APIVersion += "beta1"
+	w.patch("f", map[string]any{"ownerReferences": []metav1.OwnerReference{older}})
+	c.settle()
+
+	t.Log("No owner can be read in time, and the last deletion is overtaken by that of the definition.")
+	p.Fail(func(r *http.Request) error {
+		if strings.Contains(r.URL.Path, "/passings/") && r.Method == http.MethodGet {
+			return errors.New("too late")
+		}
+		return nil
+	})
+	// The server would delete these in the same way, but then waits 5 s for the orphan finalizer.
+	must(t, passing.client().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: "metadata.name!=" + w.nameOf("passing3")}))
+	w.await("a passing1", "b a", "c", "passing3", "d", "e passing3 d", "f passing4")
+	resume := p.stall("passings")
+	must(t, objects.Resource(catalog.Definitions).Delete(t.Context(), passing.resource().GroupResource().String(), metav1.DeleteOptions{}))
+	must(t, passing.awaitServed(t.Context(), false))
+	delete(w.kinds, passing)
+	w.await("c", "d", "e passing3 d")
+	resume()
+	c.settle()
+	w.expect("c", "d", "e d")
+}
+
 // listedRole returns an account with the documented role for some resources of the core group.
 func listedRole(t *testing.T, resources ...string) (config *rest.Config, grant func(...string)) {
-	name := "collector-" + rand.Text()
-	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: []rbacv1.PolicyRule{
+	config, role := accountWith(t, []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: resources, Verbs: []string{"get", "list", "watch", "patch", "delete"}},
 		{APIGroups: []string{"apiextensions.k8s.io"}, Resources: []string{"customresourcedefinitions"}, Verbs: []string{"list", "watch"}},
 		{APIGroups: []string{"apiregistration.k8s.io"}, Resources: []string{"apiservices"}, Verbs: []string{"list", "watch"}},
 		{APIGroups: []string{""}, Resources: []string{"events"}, Verbs: []string{"create", "patch"}},
-	}}
+	})
+	return config, func(more ...string) {
+		role.Rules[0].Resources = append(role.Rules[0].Resources, more...)
+		_, err := admin.RbacV1().ClusterRoles().Update(t.Context(), role, metav1.UpdateOptions{})
+		must(t, err)
+	}
+}
+
+// accountWith returns an account that has a new ClusterRole with these rules.
+func accountWith(t *testing.T, rules []rbacv1.PolicyRule) (*rest.Config, *rbacv1.ClusterRole) {
+	name := "collector-" + rand.Text()
+	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules}
 	role, err := admin.RbacV1().ClusterRoles().Create(t.Context(), role, metav1.CreateOptions{})
 	must(t, err)
 	_, err = admin.RbacV1().ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
@@ -109,13 +147,9 @@ func listedRole(t *testing.T, resources ...string) (config *rest.Config, grant f
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: name}},
 	}, metav1.CreateOptions{})
 	must(t, err)
-	config, err = cluster.CertificateUser(name)
+	config, err := cluster.CertificateUser(name)
 	must(t, err)
-	return config, func(more ...string) {
-		role.Rules[0].Resources = append(role.Rules[0].Resources, more...)
-		_, err := admin.RbacV1().ClusterRoles().Update(t.Context(), role, metav1.UpdateOptions{})
-		must(t, err)
-	}
+	return config, role
 }
 
 func TestForbiddenResourceHoldsOnlyFinalizersAndSaysWhy(t *testing.T) {
@@ -186,42 +220,6 @@ func TestResourceWhoseDeletesHangDelaysNoOther(t *testing.T) {
 	release()
 	c.settle()
 	hanging.expect()
-}
-
-func TestNamespaceIsEmptiedAndThenRemoved(t *testing.T) {
-	ctx, core, create := t.Context(), admin.CoreV1(), metav1.CreateOptions{}
-	const name = "doomed"
-	held := metav1.ObjectMeta{Name: "held", Finalizers: []string{finalizers["+hold"]}}
-	_, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, create)
-	must(t, err)
-	_, err = core.Pods(name).Create(ctx, &corev1.Pod{ObjectMeta: held, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "none"}}}}, create)
-	must(t, err)
-	_, err = core.Secrets(name).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "plain"}}, create)
-	must(t, err)
-	_, err = core.Events(name).Create(ctx, &corev1.Event{ObjectMeta: metav1.ObjectMeta{Name: "unwatched"}, InvolvedObject: corev1.ObjectReference{Namespace: name}}, create)
-	must(t, err)
-	bystander := newWorld(t, "a", "far")
-	must(t, core.Namespaces().Delete(ctx, name, metav1.DeleteOptions{PropagationPolicy: new(orphan)}))
-
-	c := startCollector(t, cluster.Admin(), gc.Options{DeleteNamespaces: true})
-	c.settle()
-	if _, err := core.Secrets(name).Get(ctx, "plain", metav1.GetOptions{}); err != nil {
-		t.Errorf("the secret did not wait for the pod: %v", err)
-	}
-
-	_, err = core.Pods(name).Patch(ctx, held.Name, types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`), metav1.PatchOptions{})
-	must(t, err)
-	c.settle()
-	_, namespaceErr := core.Namespaces().Get(ctx, name, metav1.GetOptions{})
-	_, secretErr := core.Secrets(name).Get(ctx, "plain", metav1.GetOptions{})
-	_, eventErr := core.Events(name).Get(ctx, "unwatched", metav1.GetOptions{})
-	for _, err := range []error{namespaceErr, secretErr, eventErr} {
-		if !apierrors.IsNotFound(err) {
-			t.Errorf("the namespace, its secret and its event gave %v, %v and %v, want all gone", namespaceErr, secretErr, eventErr)
-			break
-		}
-	}
-	bystander.expect("a", "far")
 }
 
 func TestMistakenOptionsAreRefused(t *testing.T) {

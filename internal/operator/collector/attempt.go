@@ -131,21 +131,22 @@ func (c *Collector) decideAsOwner(o *ownership.Object) (action *ownership.Action
 		}
 		return action, nil
 	}
-	if err := c.afterCatchUp(o, o.State(), o.Finalizer(), func() { action = c.graph.DecideAsOwner(o) }); err != nil {
+	checkHeld := func(unreadable []UnreadableResource) error { return checkFinalizerHeld(o, unreadable) }
+	if err := c.afterCatchUp(o, o.State(), checkHeld, func() { action = c.graph.DecideAsOwner(o) }); err != nil {
 		return nil, err
 	}
 	return action, nil
 }
 
 // afterCatchUp calls read once the graph and the catalog have everything that was written before
-// o's deletion. state says which deletion that is, and finalizer is named in the error if a
-// resource that may hold o's dependents is unreadable.
+// o's deletion. state says which deletion that is, and checkHeld returns an error if it has to wait
+// for one of the unreadable resources.
 //
 // The caller may rely on what read saw only if the result is nil. It is errAwaitingCatchUp if the
 // catch-up has not finished.
-func (c *Collector) afterCatchUp(o *ownership.Object, state ownership.State, finalizer string, read func()) error {
+func (c *Collector) afterCatchUp(o *ownership.Object, state ownership.State, checkHeld func([]UnreadableResource) error, read func()) error {
 	d := deletion{o.UID, state}
-	if err := checkFinalizerHeld(o, finalizer, c.observer.knownUnreadable()); err != nil {
+	if err := checkHeld(c.observer.knownUnreadable()); err != nil {
 		c.catchUps.expire(d)
 		return err
 	}
@@ -155,7 +156,7 @@ func (c *Collector) afterCatchUp(o *ownership.Object, state ownership.State, fin
 			return errAwaitingCatchUp
 		}
 		read()
-		err := checkFinalizerHeld(o, finalizer, caughtUp.unreadable)
+		err := checkHeld(caughtUp.unreadable)
 		if err == nil && c.observer.isStillValid(caughtUp) {
 			return nil
 		}
@@ -167,11 +168,11 @@ func (c *Collector) afterCatchUp(o *ownership.Object, state ownership.State, fin
 
 // checkFinalizerHeld returns an error with the cause Held if o has to keep a finalizer, because one
 // of the unreadable resources may hold a dependent of o.
-func checkFinalizerHeld(o *ownership.Object, finalizer string, unreadable []UnreadableResource) error {
+func checkFinalizerHeld(o *ownership.Object, unreadable []UnreadableResource) error {
 	if unreadable = mayHoldDependentsOf(unreadable, o); len(unreadable) == 0 {
 		return nil
 	}
-	return &retryError{cause: Held, error: fmt.Errorf("its finalizer %s stays until every resource that may hold a dependent can be read: %s", finalizer, summarize(unreadable))}
+	return &retryError{cause: Held, error: fmt.Errorf("its finalizer %s stays until every resource that may hold a dependent can be read: %s", o.Finalizer(), summarize(unreadable))}
 }
 
 // apply makes a write, and counts and logs it.

@@ -107,12 +107,12 @@ func New(options Options) (*Collector, error) {
 		started:          make(chan struct{}),
 		stopped:          make(chan struct{}),
 	}
-	ob.listener = listener{changed: c.objectChanged, affected: q.add, resourcesChanged: c.retryAll}
+	ob.listener = listener{changed: c.objectChanged, affected: q.add, resourcesChanged: c.retryAll, reserve: q.reserve}
 	return c, nil
 }
 
 func newObserver(config *rest.Config, options Options) (ob *observer, err error) {
-	ob = &observer{pool: options.Pool, ownsPool: options.Pool == nil, graph: ownership.NewGraph()}
+	ob = &observer{pool: options.Pool, ownsPool: options.Pool == nil, graph: ownership.NewGraph(), stopped: make(chan struct{})}
 	if ob.filter, err = newResourceFilter(options.Resources, options.IgnoreResources); err != nil {
 		return nil, err
 	}
@@ -207,6 +207,7 @@ func (c *Collector) maintain(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(context.Context) {
 		c.owners.prune()
 		c.catchUps.prune()
+		c.observer.deletions.prune(c.graph)
 
 		now := map[string]bool{}
 		for _, u := range c.observer.knownUnreadable() {

@@ -3,8 +3,8 @@
 //
 // It promises to delete an object only when every owner is gone or in foreground deletion, or, if
 // asked to, when its namespace is terminating. It lets an orphan or foreground deletion finish only
-// when it has seen every dependent that was written before that deletion. It keeps no state that a
-// restart would lose.
+// when it has seen every dependent that was written before that deletion. A restart loses nothing but
+// the evidence that the objects of a deleted CustomResourceDefinition are gone.
 //
 // It does not promise progress. While a resource cannot be read, orphan and foreground deletions
 // wait, and an object stays if one of its owners cannot be looked up. It knows nothing of the
@@ -14,7 +14,8 @@
 // undone. There are three guards against that:
 //
 //   - An owner counts as gone only when a read from the cluster says so (ownerReader). An
-//     informer's delete event is only a reason to make that read.
+//     informer's delete event is only a reason to make that read, unless the owner's kind is no
+//     longer served (watchedDeletions).
 //   - Each write has the UID and the resourceVersion that it was decided on as preconditions
 //     (client.apply).
 //   - A finalizer is removed only after a catch-up: a wait until every informer has delivered all

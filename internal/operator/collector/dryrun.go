@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -87,17 +86,16 @@ func (d *dryRun) decide(ctx context.Context, o *ownership.Object) (action *owner
 		d.applyEarlierSteps(o, states)
 	}
 	mayHaveUnseenDependents := len(mayHoldDependentsOf(d.Unreadable, o)) > 0
-	action, finalizer := cmp.Or(d.Graph.DecideAsDependent(o, states, mayHaveUnseenDependents), d.Graph.DecideAsOwner(o)), o.Finalizer()
-	finalizes := action == nil && d.collector.shouldEmpty(o) && !d.finalized.Has(o.UID)
-	if finalizes {
-		action = &ownership.Action{Verb: ownership.Release, Finalizers: o.Finalizers, Reason: "it is terminating, so everything in it goes first"}
-		finalizer = string(corev1.FinalizerKubernetes)
-	}
+	action = cmp.Or(d.Graph.DecideAsDependent(o, states, mayHaveUnseenDependents), d.Graph.DecideAsOwner(o))
 	if action != nil && action.Verb == ownership.Release && mayHaveUnseenDependents {
-		return nil, checkFinalizerHeld(o, finalizer, d.Unreadable)
+		return nil, checkFinalizerHeld(o, d.Unreadable)
 	}
-	if finalizes {
+	if action == nil && d.collector.shouldEmpty(o) && !d.finalized.Has(o.UID) {
+		if held := checkNamespaceHeld(d.Unreadable); held != nil {
+			return nil, held
+		}
 		d.finalized.Insert(o.UID)
+		action = &ownership.Action{Verb: ownership.Release, Finalizers: o.Finalizers, Reason: "it is terminating, so everything in it goes first"}
 	}
 	return action, err
 }

@@ -1,12 +1,12 @@
 package collector
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -22,90 +22,86 @@ func (c *Collector) shouldEmpty(o *ownership.Object) bool {
 	return c.deleteNamespaces && o.Terminating && o.Resource.GroupResource() == namespaces
 }
 
+// checkNamespaceHeld returns an error with the cause Held if a namespace cannot be finalized,
+// because one of the unreadable resources may have objects in it.
+func checkNamespaceHeld(unreadable []UnreadableResource) error {
+	if unreadable = withoutClusterScoped(unreadable); len(unreadable) == 0 {
+		return nil
+	}
+	return &retryError{cause: Held, error: fmt.Errorf("its finalizer %s stays until every namespaced resource can be read: %s", corev1.FinalizerKubernetes, summarize(unreadable))}
+}
+
 // finishNamespace deletes what is in a terminating namespace, and finalizes it once it is empty. It
-// first waits for a catch-up, so that it knows of every resource that may have objects there.
+// first waits for a catch-up, so that it knows of every resource that may have objects there. If
+// the namespace has to stay, its conditions say why.
 func (c *Collector) finishNamespace(ctx context.Context, o *ownership.Object) error {
 	var resources []*catalog.Resource
-	err := c.afterCatchUp(o, ownership.Present, string(corev1.FinalizerKubernetes), func() {
-		resources = preferred(c.observer.pool.Catalog().Served(), "delete", "list")
-	})
-	if err != nil {
-		return err
+	findResources := func() { resources = namespacedResources(c.observer.pool.Catalog().Served()) }
+	held := c.afterCatchUp(o, ownership.Present, checkNamespaceHeld, findResources)
+	if errors.Is(held, errAwaitingCatchUp) {
+		return held
+	}
+	if held != nil {
+		findResources() // the namespace stays, but what can be seen of its contents still goes
 	}
 	c.emptying.Store(o.Name, o.Key)
+	var writeErr error
 	for {
-		contents, err := c.contentsOf(ctx, o.Name, resources)
-		if err != nil {
-			return err
-		}
+		contents, listErr := c.contentsOf(ctx, o.Name, resources)
 		// Check, after listing the contents, that the namespace is still the same one. Otherwise
 		// they might belong to a new namespace of the same name.
-		list, err := c.client.core.Namespaces().List(ctx, byName(o.Name))
-		if err != nil {
+		namespace, err := c.awaitingFinalization(ctx, o)
+		if namespace == nil {
 			return err
 		}
-		if len(list.Items) != 1 || list.Items[0].UID != o.UID || list.Items[0].DeletionTimestamp == nil ||
-			!slices.Contains(list.Items[0].Spec.Finalizers, corev1.FinalizerKubernetes) {
-			return nil
-		}
-		if len(contents) == 0 {
-			return c.finalize(ctx, &list.Items[0])
-		}
-		if contents = slices.DeleteFunc(contents, func(o *ownership.Object) bool { return o.Terminating }); len(contents) == 0 {
-			return errNotEmpty
-		}
-		if err := c.deleteAll(ctx, contents); err != nil {
-			return err
-		}
-	}
-}
-
-// contentsOf lists the objects in a namespace that are to be deleted next: the pods while there are
-// any, and then everything else. As in Kubernetes, pods go before the network policies and secrets
-// that they rely on.
-func (c *Collector) contentsOf(ctx context.Context, namespace string, resources []*catalog.Resource) ([]*ownership.Object, error) {
-	for _, wantPods := range []bool{true, false} {
-		found := make([][]*ownership.Object, len(resources))
-		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(c.queue.workers)
-		for i, r := range resources {
-			if !r.Namespaced || (r.GroupResource() == pods) != wantPods {
+		// After a write has failed, the contents were listed only to report what is left.
+		if writeErr == nil {
+			var tried bool
+			if tried, writeErr = c.removeContents(ctx, o.Name, resources, contents); tried {
 				continue
 			}
-			group.Go(func() error {
-				list, err := c.client.in(r, namespace).List(ctx, metav1.ListOptions{})
-				if err != nil {
-					return fmt.Errorf("cannot list its %s: %w", r.GroupResource(), err)
-				}
-				for j := range list.Items {
-					found[i] = append(found[i], ownership.NewObject(r, &list.Items[j]))
-				}
-				return nil
-			})
 		}
-		if err := group.Wait(); err != nil {
-			return nil, err
+
+		failure := cmp.Or(writeErr, listErr)
+		obstacle := cmp.Or(held, failure)
+		if obstacle == nil && len(contents) > 0 {
+			obstacle = errNotEmpty
 		}
-		if contents := slices.Concat(found...); len(contents) > 0 {
-			return contents, nil
+		// A namespace that another finalizer keeps must not be left with outdated conditions.
+		if obstacle != nil || len(namespace.Status.Conditions) > 0 {
+			namespace = c.setConditions(ctx, namespace, deletionConditions(held, failure, contents))
 		}
+		if obstacle != nil {
+			return obstacle
+		}
+		return c.finalize(ctx, namespace)
 	}
-	return nil, nil
 }
 
-func (c *Collector) deleteAll(ctx context.Context, contents []*ownership.Object) error {
-	action := &ownership.Action{Verb: ownership.Delete, Policy: metav1.DeletePropagationBackground, Reason: "its namespace is terminating"}
-	var group errgroup.Group
-	group.SetLimit(c.queue.workers)
-	for _, o := range contents {
-		group.Go(func() error {
-			if err := c.apply(ctx, o, action); err != nil {
-				return fmt.Errorf("%s: %w", o, err)
-			}
-			return nil
-		})
+// awaitingFinalization reads the namespace o. It returns nil unless that still exists, is
+// terminating and has the finalizer "kubernetes".
+func (c *Collector) awaitingFinalization(ctx context.Context, o *ownership.Object) (*corev1.Namespace, error) {
+	list, err := c.client.core.Namespaces().List(ctx, byName(o.Name))
+	if err != nil || len(list.Items) != 1 {
+		return nil, err
 	}
-	return group.Wait()
+	namespace := &list.Items[0]
+	if namespace.UID != o.UID || namespace.DeletionTimestamp == nil || !slices.Contains(namespace.Spec.Finalizers, corev1.FinalizerKubernetes) {
+		return nil, nil
+	}
+	return namespace, nil
+}
+
+// removeContents deletes the objects that are not terminating yet. If there are none, it releases
+// those that are protected and that no pod uses. It reports whether it tried a write.
+func (c *Collector) removeContents(ctx context.Context, namespace string, resources []*catalog.Resource, contents []collection) (tried bool, err error) {
+	if slices.ContainsFunc(contents, func(in collection) bool { return len(in.undeleted()) > 0 }) {
+		return true, c.deleteContents(ctx, namespace, contents)
+	}
+	if len(contents) == 0 {
+		return false, nil
+	}
+	return c.releaseUnused(ctx, namespace, resources)
 }
 
 // finalize removes the finalizer "kubernetes" from a namespace's spec, which lets the server remove

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +13,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/kubefan/kubefan/internal/kube/catalog"
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
 	"github.com/kubefan/kubefan/internal/operator/informers"
 	"github.com/kubefan/kubefan/internal/operator/ownership"
 )
@@ -35,8 +37,12 @@ type observer struct {
 	graph    *ownership.Graph
 	listener listener
 
-	syncMu  sync.Mutex // allows one syncMonitors at a time, and guards stopped
-	stopped bool
+	deletions watchedDeletions
+	draining  sync.Map // the set of each *monitor that has outlived its definition; see drain
+	drains    sync.WaitGroup
+
+	syncMu  sync.Mutex    // allows one syncMonitors at a time
+	stopped chan struct{} // closed under syncMu
 
 	mu       sync.RWMutex // guards the fields below, whose maps are replaced and never changed
 	monitors map[schema.GroupKind]*monitor
@@ -51,8 +57,11 @@ type listener struct {
 	// affected is called after that, with the objects that have to be looked at again.
 	affected func(keys ...ownership.Key)
 	// resourcesChanged is called when the catalog has changed, or a monitor has finished its first
-	// list.
+	// list or has been drained.
 	resourcesChanged func()
+	// reserve announces that more objects may be affected, until the function that it returns is
+	// called.
+	reserve func() func(...ownership.Key)
 }
 
 // A monitor passes the informer events of one resource to the graph.
@@ -60,6 +69,7 @@ type monitor struct {
 	resource  *catalog.Resource
 	selection *informers.Selection // nil if the monitor could not be started
 	startErr  error                // why selection is nil
+	objects   atomic.Int64         // how many have been reported added and not yet deleted
 }
 
 // err returns why the monitor is not being kept up to date, or nil.
@@ -136,7 +146,7 @@ func (ob *observer) awaitCatalogOrLoad(ctx context.Context, changed <-chan struc
 func (ob *observer) syncMonitors() (all []*monitor) {
 	ob.syncMu.Lock()
 	defer ob.syncMu.Unlock()
-	if ob.stopped {
+	if wakeup.Happened(ob.stopped) {
 		return nil
 	}
 	served := ob.pool.Catalog().Served()
@@ -150,7 +160,11 @@ func (ob *observer) syncMonitors() (all []*monitor) {
 			continue
 		}
 		affected = append(affected, ob.graph.Untrack(m.resource)...)
-		if m.selection != nil {
+		switch {
+		case m.selection == nil:
+		case ob.lostDefinition(m.resource, wanted):
+			ob.drain(m)
+		default:
 			m.selection.Stop()
 		}
 	}
@@ -184,32 +198,43 @@ func (ob *observer) startMonitor(r *catalog.Resource) *monitor {
 	if err != nil {
 		return &monitor{resource: r, startErr: err}
 	}
+	m := &monitor{resource: r, selection: selection}
 	_, err = selection.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(object any) { ob.set(r, object) },
+		AddFunc: func(object any) {
+			ob.set(r, object)
+			m.objects.Add(1)
+		},
 		UpdateFunc: func(_, object any) { ob.set(r, object) },
-		DeleteFunc: func(object any) { ob.remove(r, object) },
+		DeleteFunc: func(object any) {
+			ob.remove(r, object)
+			m.objects.Add(-1)
+		},
 	})
 	if err != nil {
 		selection.Stop()
 		return &monitor{resource: r, startErr: err}
 	}
-	return &monitor{resource: r, selection: selection}
+	return m
 }
 
 func (ob *observer) set(r *catalog.Resource, object any) {
 	o := object.(metav1.Object)
 	affected, newState := ob.graph.Set(ownership.NewObject(r, o))
 	if newState {
+		ob.deletions.forget(o.GetUID())
 		ob.listener.changed(o, false)
 	}
 	ob.listener.affected(affected...)
 }
 
-// remove handles a delete event. The event only causes the object's dependents to be looked at.
-// Whether their owner is really gone is decided by a read from the cluster.
+// remove handles a delete event. The event causes the object's dependents to be looked at. Whether
+// their owner is really gone is decided by a read from the cluster, for as long as one is possible.
 func (ob *observer) remove(r *catalog.Resource, object any) {
 	if tombstone, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
+		// This is no evidence: an informer also drops its objects when their kind stops being served.
 		object = tombstone.Obj
+	} else {
+		ob.deletions.record(r, object.(metav1.Object))
 	}
 	o := object.(metav1.Object)
 	affected := ob.graph.Remove(ownership.Key{Resource: r, UID: o.GetUID()})
@@ -218,9 +243,10 @@ func (ob *observer) remove(r *catalog.Resource, object any) {
 }
 
 func (ob *observer) stop() {
+	defer ob.drains.Wait()
 	ob.syncMu.Lock()
 	defer ob.syncMu.Unlock()
-	ob.stopped = true
+	close(ob.stopped)
 	for _, m := range ob.monitors {
 		if m.selection != nil {
 			m.selection.Stop()

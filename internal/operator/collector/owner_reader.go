@@ -77,6 +77,8 @@ func (r *ownerReader) state(ctx context.Context, o *ownership.Object, ref metav1
 	target := referenceTarget{ownership.OwnerKind(ref), ref.Name, o.Namespace}
 	monitors, kinds := r.observer.current()
 	resource := kinds[target.kind]
+	// Ask this before wasSeenDeleted, or a drain could report the deletion and end between the two.
+	draining := r.observer.isDraining(target.kind.GroupKind())
 	unresolvable := func(why string) (ownership.State, error) {
 		return ownership.Unresolvable, &retryError{
 			cause: Unresolved, error: fmt.Errorf("its owner %s %s", ownership.OwnerName(ref), why), logKey: target.kind.GroupKind().String() + " " + why,
@@ -85,10 +87,12 @@ func (r *ownerReader) state(ctx context.Context, o *ownership.Object, ref metav1
 	switch {
 	case kinds == nil:
 		return ownership.Unknown, errOwnerNotSeenYet
-	case resource == nil && r.wasAbsent(ref.UID, target):
+	case resource == nil && (r.wasAbsent(ref.UID, target) || r.wasSeenDeleted(o, ref)):
 		// A deleted CustomResourceDefinition goes right after its last object. The owner can
 		// no longer be read, but it was seen to be gone, so its cascade can continue.
 		return ownership.Absent, nil
+	case resource == nil && draining:
+		return ownership.Unknown, errOwnerNotSeenYet
 	case resource == nil:
 		return unresolvable("is of a kind that is not served in " + ref.APIVersion)
 	case !r.observer.filter.hasResource(resource):
@@ -183,6 +187,18 @@ func (r *ownerReader) wasAbsent(uid types.UID, target referenceTarget) bool {
 	defer r.mu.Unlock()
 	old := r.reads[uid][target]
 	return old != nil && old.absent
+}
+
+// wasSeenDeleted reports whether a watch has shown the deletion of the owner that ref names. While
+// the owner's kind is still served, a watch of another version than ref's does not count: as in
+// Kubernetes, the dependent then waits for its version to be served.
+func (r *ownerReader) wasSeenDeleted(o *ownership.Object, ref metav1.OwnerReference) bool {
+	watched := r.observer.deletions.find(o, ref)
+	if watched == nil {
+		return false
+	}
+	monitors, _ := r.observer.current()
+	return watched.Version == ownership.OwnerKind(ref).Version || monitors[ownership.KindOf(watched)] == nil
 }
 
 // forget drops the reads of an owner, so that its next dependent reads it again.

@@ -77,7 +77,11 @@ func (c *Collector) obstacles(caughtUp catchUp) (obstacles []string) {
 	}
 	slices.Sort(obstacles)
 	for _, u := range caughtUp.unreadable {
-		obstacles = append(obstacles, u.String())
+		// Nobody can delete the objects of a definition that serves no version, so they are no work
+		// that is left to do. A finalizer that they hold is among the obstacles above.
+		if !u.unserved {
+			obstacles = append(obstacles, u.String())
+		}
 	}
 	return obstacles
 }

@@ -19,6 +19,8 @@ type UnreadableResource struct {
 	Err      error
 
 	clusterScoped bool
+	// unserved is set for a CustomResourceDefinition that serves no version.
+	unserved bool
 }
 
 func (u UnreadableResource) String() string {
@@ -29,7 +31,7 @@ func (u UnreadableResource) String() string {
 }
 
 func (m *monitor) unreadable(err error) UnreadableResource {
-	return UnreadableResource{m.resource.GroupResource().String(), err, !m.resource.Namespaced}
+	return UnreadableResource{Resource: m.resource.GroupResource().String(), Err: err, clusterScoped: !m.resource.Namespaced}
 }
 
 // knownUnreadable returns the resources that are already known to be unreadable. It makes no
@@ -51,7 +53,9 @@ func (ob *observer) knownUnreadable() []UnreadableResource {
 func (ob *observer) gaps() (unreadable []UnreadableResource) {
 	for _, gap := range ob.pool.Catalog().Gaps() {
 		if ob.filter.hasGap(gap) {
-			unreadable = append(unreadable, UnreadableResource{gap.String(), errors.New(gap.Reason), gap.ClusterScoped})
+			unreadable = append(unreadable, UnreadableResource{
+				Resource: gap.String(), Err: errors.New(gap.Reason), clusterScoped: gap.ClusterScoped, unserved: gap.Kind != "",
+			})
 		}
 	}
 	return unreadable
@@ -68,7 +72,14 @@ func sortUnreadable(unreadable []UnreadableResource) []UnreadableResource {
 // mayHoldDependentsOf returns those of the unreadable resources that may hold a dependent of o. A
 // namespaced object cannot own a cluster-scoped one, so for it those resources are left out.
 func mayHoldDependentsOf(unreadable []UnreadableResource, o *ownership.Object) []UnreadableResource {
-	return slices.DeleteFunc(slices.Clone(unreadable), func(u UnreadableResource) bool { return u.clusterScoped && o.Namespace != "" })
+	if o.Namespace == "" {
+		return unreadable
+	}
+	return withoutClusterScoped(unreadable)
+}
+
+func withoutClusterScoped(unreadable []UnreadableResource) []UnreadableResource {
+	return slices.DeleteFunc(slices.Clone(unreadable), func(u UnreadableResource) bool { return u.clusterScoped })
 }
 
 // maxSummarized is how many causes summarize spells out.

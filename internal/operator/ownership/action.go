@@ -17,7 +17,7 @@ const (
 	// Unblock clears blockOwnerDeletion in some owner references, to let a cycle end. Action.Owners
 	// has all the references as they should be afterwards.
 	Unblock Verb = "unblock"
-	// Release removes the orphan or foregroundDeletion finalizer. Action.Finalizers has the
+	// Release removes a finalizer, such as orphan or foregroundDeletion. Action.Finalizers has the
 	// finalizers that remain.
 	Release Verb = "release"
 )
