@@ -17,7 +17,8 @@
 //     informer's delete event is only a reason to make that read, unless the owner's kind is no
 //     longer served (watchedDeletions).
 //   - Each write has the UID and the resourceVersion that it was decided on as preconditions
-//     (client.apply).
+//     (client.apply). The delete of a collection in a terminating namespace can have none, and is
+//     limited to the names that were listed.
 //   - A finalizer is removed only after a catch-up: a wait until every informer has delivered all
 //     that was written before the wait began (catchUp).
 //

@@ -97,7 +97,7 @@ func (c *Collector) deleteCollection(ctx context.Context, namespace string, in c
 		return objects, nil
 	}
 	// The request cannot name the namespace's UID. Have the server take the names from the revision
-	// that was listed, so that it does not empty a new namespace of the same name.
+	// that was listed, so that it spares the other objects of a new namespace of the same name.
 	err = c.client.in(in.resource, namespace).DeleteCollection(ctx,
 		metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)},
 		metav1.ListOptions{ResourceVersion: in.resourceVersion, ResourceVersionMatch: metav1.ResourceVersionMatchExact})
