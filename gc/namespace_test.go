@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubefan/kubefan/gc"
 	"github.com/kubefan/kubefan/internal/kube/catalog"
@@ -147,14 +149,21 @@ func TestNamespaceIsEmptiedInOrderAndSaysWhatHoldsIt(t *testing.T) {
 }
 
 // defineUnserved creates a kind's definition with no version served, and returns a function that
-// deletes it.
+// deletes it and waits until it is gone.
 func defineUnserved(t *testing.T, k kind) (remove func()) {
 	definitions, name := objects.Resource(catalog.Definitions), k.resource().GroupResource().String()
 	must(t, k.define(t.Context()))
 	const patch = `[{"op": "replace", "path": "/spec/versions/0/served", "value": false}, {"op": "replace", "path": "/spec/versions/1/served", "value": false}]`
 	_, err := definitions.Patch(t.Context(), name, types.JSONPatchType, []byte(patch), metav1.PatchOptions{})
 	must(t, err)
-	remove = sync.OnceFunc(func() { must(t, definitions.Delete(context.Background(), name, metav1.DeleteOptions{})) })
+	remove = sync.OnceFunc(func() {
+		ctx := context.WithoutCancel(t.Context())
+		must(t, definitions.Delete(ctx, name, metav1.DeleteOptions{}))
+		must(t, wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) {
+			_, err := definitions.Get(ctx, name, metav1.GetOptions{})
+			return apierrors.IsNotFound(err), nil
+		}))
+	})
 	t.Cleanup(remove)
 	return remove
 }
