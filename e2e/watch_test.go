@@ -213,7 +213,8 @@ func TestWatchEndsCleanlyAtTimeoutSecondsOnly(t *testing.T) {
 func bookmarkPastAWrite(t *testing.T, e *endpoint, c collection, r request) (bookmark event, response answer) {
 	t.Helper()
 	eventually(t, func() error {
-		s := e.watch(t, r.with(version(c.start), withBookmarks, "timeoutSeconds=4"))
+		// A parallel test can wait for its turn until c.start is too old.
+		s := e.watch(t, r.with(version(c.writeElsewhere(t)), withBookmarks, "timeoutSeconds=4"))
 		defer s.close()
 		unseen := revision(t, c.writeElsewhere(t))
 		for {

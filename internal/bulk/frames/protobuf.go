@@ -26,9 +26,7 @@ func (protobufProtocol) AppendRequest(frame []byte, r *v1alpha1.Request) []byte 
 		op = protofield.Append(op, 3, w.Selector.Name)
 		op = protofield.Append(op, 4, w.Selector.Node)
 		op = protofield.Append(op, 5, must(w.Selector.Options.Marshal()))
-		if w.Selector.View != "" {
-			op = protofield.Append(op, 6, w.Selector.View)
-		}
+		op = protofield.Append(op, 6, w.Selector.View)
 		request = protofield.Append(request, 2, protofield.Append(protofield.Append(nil, 1, op), 2, w.Accept))
 	}
 	if r.CloseWatch != nil {

@@ -81,8 +81,9 @@ func (all lanes) roundTrip(req *http.Request, preferred *lane) (*http.Response, 
 		if err == nil || len(untried) == 1 || !rewindable || req.Context().Err() != nil {
 			return resp, l, err
 		}
-		// A read whose connection was lost can be made again. A write may have taken effect.
-		if lost := l.server() != before; sent && (!lost || req.Method != http.MethodGet) {
+		// A read can be made again if its connection was lost, or opened just as it was given up.
+		// A write may have taken effect.
+		if lost := l.server() != before || errors.Is(err, errSlowDial); sent && (!lost || req.Method != http.MethodGet) {
 			return nil, l, err
 		}
 		untried = slices.DeleteFunc(slices.Clone(untried), func(other *lane) bool { return other == l })

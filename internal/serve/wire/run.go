@@ -89,8 +89,9 @@ func (r Run) Write(w io.Writer) error {
 		return out.err
 	}
 	var start []byte
+	var end string
 	for i := 0; i < len(r.Objects) && out.err == nil; i++ {
-		event, end := r.format.Change(r.event, r.Objects[i], r.rv), ""
+		event := r.format.Change(r.event, r.Objects[i], r.rv)
 		start, end = r.format.Encoding.AppendFrameStart(start[:0], event)
 		out.write(start)
 		out.write(event.Object)
