@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -115,10 +114,8 @@ func TestWatchesThatANodeOpensAtOnceNeedOneReview(t *testing.T) {
 		graph := namedGraph{"a": true, "b": true, "c": true, "d": true}
 		x.c.UseGraph(graph)
 		x.SetToken("n1", fake.User("system:node:n1", "system:nodes"))
-		x.AllowIf(func(*authorizationv1.ResourceAttributes) bool {
-			time.Sleep(10 * time.Millisecond)
-			return true
-		})
+		x.Allow("")
+		time.AfterFunc(10*time.Millisecond, x.Hold(fake.IsAccessReview))
 		var watches sync.WaitGroup
 		for name := range graph {
 			watches.Go(func() {
