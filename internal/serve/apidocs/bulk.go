@@ -43,6 +43,7 @@ var bulkTypes = map[reflect.Type]Type{
 			"namespace": "Namespace is left out for a cluster-scoped resource, or to read across namespaces.",
 			"name":      "Name makes the operation a get, or a watch of one object. Without it the operation is a list, or a watch of many.",
 			"node":      "Node makes the operation read from that node's view.",
+			"view":      `View makes the operation read from the view with this name: "mine", "namespaces/" and a label selector, or "node/" and a node's name. It cannot be set beside node.`,
 			"options":   "Options are those of the plain request. A get uses only resourceVersion.",
 		},
 		Required: []string{"resource"},
