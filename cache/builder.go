@@ -19,6 +19,9 @@ import (
 // A Builder builds a controller as controller-runtime's builder does, and adds Where and Or, which
 // filter the For, Owns or Watches before them. The other methods and their options mean the same as
 // in controller-runtime.
+//
+// When a watched kind starts to be served, as when its CustomResourceDefinition is installed, the
+// controller reconciles every object of For.
 type Builder struct {
 	scope    *Scope
 	stock    *builder.Builder // controller-runtime's builder, which does the rest of the work
@@ -31,10 +34,11 @@ type Builder struct {
 type plannedWatch struct {
 	// object is a private copy of the caller's object. controller-runtime's builder passes it back
 	// to GetInformer, and its address tells which watch is meant.
-	object   client.Object
-	filter   Filter
-	filtered bool
-	watch    *Watch
+	object     client.Object
+	filter     Filter
+	filtered   bool
+	references *references // set by References, which takes no Where
+	watch      *Watch
 }
 
 // ControllerManagedBy returns a builder for a controller in a scope. The controller has the scope's
@@ -119,7 +123,7 @@ func (b *Builder) WatchesMetadata(object client.Object, h handler.EventHandler, 
 // An object that leaves the filter is reconciled once more, as a deleted one is, but a Get still
 // finds it on the server. Pass [OnlyWatched] to that Get to have it return NotFound.
 func (b *Builder) Where(options ...client.ListOption) *Builder {
-	if p := b.last(); p == nil || p.filtered {
+	if p := b.last(); p == nil || p.filtered || p.references != nil {
 		b.err = errors.Join(b.err, errors.New("a Where must follow For, Owns or Watches, once: use Or for an alternative"))
 	} else {
 		p.filter, p.filtered = Where(options...), true
@@ -190,7 +194,7 @@ func (b *Builder) Build(r reconcile.Reconciler) (built controller.Controller, er
 		}
 	}
 	if err == nil {
-		built, err = b.stock.Build(r)
+		built, err = b.build(r)
 	}
 	for _, p := range b.planned {
 		if err != nil && p.watch != nil {
@@ -198,4 +202,37 @@ func (b *Builder) Build(r reconcile.Reconciler) (built controller.Controller, er
 		}
 	}
 	return built, err
+}
+
+// build makes the controller, once its watches have started.
+func (b *Builder) build(r reconcile.Reconciler) (controller.Controller, error) {
+	if b.forWatch == nil {
+		if slices.ContainsFunc(b.planned, func(p *plannedWatch) bool { return p.references != nil }) {
+			return nil, errors.New("a References needs a For, whose objects are the referrers")
+		}
+		return b.stock.Build(r)
+	}
+
+	sc, c := b.scope.cache, &builtController{objects: b.forWatch.watch}
+	for _, p := range b.planned {
+		if p.references != nil {
+			if err := p.references.start(c.objects, p.watch); err != nil {
+				return nil, err
+			}
+		}
+		if p.watch != nil && p != b.forWatch {
+			p.watch.selection.OnServed(func() { c.reconcileAll("") })
+		}
+	}
+	b.stock.WatchesRawSource(c)
+	if sc.offboardingTimeout <= 0 {
+		return b.stock.Build(r)
+	}
+	if r == nil {
+		return nil, errors.New("in a scope with an OffboardingTimeout, pass the reconciler to Complete or Build")
+	}
+	sc.mu.Lock()
+	sc.controllers = append(sc.controllers, c)
+	sc.mu.Unlock()
+	return b.stock.Build(sc.reportingCleanups(c, r))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -27,9 +28,10 @@ type core struct {
 	host          string
 	pool          *informers.Pool
 	scheme        *runtime.Scheme
-	live          client.Client // reads from the server
 	limits        limits
 	failOnMissing bool // the option ReaderFailOnMissingInformer
+	// clientOptions are those of the first call of NewClient, which makes the manager's client.
+	clientOptions atomic.Pointer[client.Options]
 
 	mu      sync.RWMutex                  // guards the fields below, and those that change in each scopedCache and Watch
 	watches map[schema.GroupKind][]*Watch // of the manager's cache and of all scopes
@@ -65,7 +67,7 @@ func New(config *rest.Config, options crcache.Options) (crcache.Cache, error) {
 	if c.limits, err = newLimits(options); err != nil {
 		return nil, err
 	}
-	c.live, err = client.New(config, client.Options{HTTPClient: options.HTTPClient, Scheme: options.Scheme, Mapper: options.Mapper})
+	live, err := client.New(config, client.Options{HTTPClient: options.HTTPClient, Scheme: options.Scheme, Mapper: options.Mapper})
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +82,7 @@ func New(config *rest.Config, options crcache.Options) (crcache.Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	sc := newScopedCache(c, managerName)
+	sc := newScopedCache(c, managerName, live)
 	sc.isManager = true
 	close(sc.namespacesKnown)
 	return sc, nil

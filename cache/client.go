@@ -9,8 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,37 +21,38 @@ var _ client.NewClientFunc = NewClient
 // NewClient is a controller-runtime NewClientFunc, for a cache made by [New]. Once a write through
 // the client has returned, every read of that cache or its scopes reflects it.
 // client.DisableReadYourWritesConsistency turns that off for one call.
+//
+// The cache may be wrapped, as long as the wrapper passes WaitForCacheSync on. For any other reader,
+// NewClient is controller-runtime's client.New.
 func NewClient(config *rest.Config, options client.Options) (client.Client, error) {
-	if options.Cache == nil || options.Cache.Reader == nil {
-		return client.New(config, options)
+	var cache *scopedCache
+	if options.Cache != nil {
+		cache = unwrap(options.Cache.Reader)
 	}
-	cache, ok := options.Cache.Reader.(*scopedCache)
-	if !ok {
-		return nil, errForeignCache
+	if cache == nil {
+		return client.New(config, options)
 	}
 	// Turn off controller-runtime's own read-your-writes. It would start informers, and would wait
 	// for ever on a filtered one that never sees the write.
 	options.Cache = new(*options.Cache)
 	options.Cache.EnableReadYourWritesConsistency = nil
-	plain, err := client.New(config, options)
-	if err != nil {
-		return nil, err
-	}
-
-	c := &recordingClient{Client: plain, pool: cache.pool, dryRun: ptr.Deref(options.DryRun, false), uncached: sets.New[schema.GroupVersionKind]()}
-	for _, object := range options.Cache.DisableFor {
-		gvk, _ := plain.GroupVersionKindFor(object) // client.New has checked it
-		c.uncached.Insert(gvk)
-	}
-	return c, nil
+	cache.clientOptions.CompareAndSwap(nil, &options)
+	return cache.newRecordingClient(config, options)
 }
 
 // A recordingClient reports each write to the informer pool, so that later reads reflect it.
 type recordingClient struct {
 	client.Client
-	pool     *informers.Pool
-	dryRun   bool
-	uncached sets.Set[schema.GroupVersionKind]
+	pool   *informers.Pool
+	dryRun bool
+}
+
+func (c *core) newRecordingClient(config *rest.Config, options client.Options) (client.Client, error) {
+	plain, err := client.New(config, options)
+	if err != nil {
+		return nil, err
+	}
+	return &recordingClient{Client: plain, pool: c.pool, dryRun: ptr.Deref(options.DryRun, false)}, nil
 }
 
 // A write describes one request.
@@ -72,7 +71,7 @@ func (c *recordingClient) do(w write, send func() error) error {
 	if err != nil || c.dryRun || len(w.dryRun) > 0 || w.untracked {
 		return send()
 	}
-	recorded := informers.Write{Kind: gvk, Key: client.ObjectKeyFromObject(w.object)}
+	recorded := informers.Write{Kind: gvk, Key: client.ObjectKeyFromObject(w.object), Began: c.pool.Mark()}
 	switch err = send(); {
 	case changedNothing(err):
 		return err

@@ -1,14 +1,18 @@
 package cache_test
 
 import (
+	"context"
+	"fmt"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kubefan/kubefan/cache"
 )
@@ -66,7 +70,7 @@ func TestWatchWaitsForItsDefinitionAndOutlivesIt(t *testing.T) {
 			scope := o.scope("s")
 			_, events := o.watch(scope, o.widget("", ""), cache.Filter{})
 			absent := func() error {
-				err := scope.GetClient().Get(o.ctx(), o.key("a"), o.widget("", ""))
+				err := scope.GetCache().Get(o.ctx(), o.key("a"), o.widget("", ""))
 				return same("no match", []bool{meta.IsNoMatchError(err)}, []bool{true})
 			}
 			must(t, absent())
@@ -74,11 +78,14 @@ func TestWatchWaitsForItsDefinitionAndOutlivesIt(t *testing.T) {
 			first := o.define("widgets")
 			o.createWidget("widgets", "a", "red")
 			events.wantHeld(1)
-			must(t, scope.GetClient().Get(o.ctx(), o.key("a"), o.widget("", "")))
+			must(t, scope.GetCache().Get(o.ctx(), o.key("a"), o.widget("", "")))
 			must(t, admin.Delete(o.ctx(), first))
 			events.wantHeld(0)
 			eventually(t, absent)
-			o.wantInformers()
+			o.wantInformers("unstructured Widget [namespace NS] for s")
+			if status := cache.Informers(o.GetCache())[0]; !meta.IsNoMatchError(status.Err) || status.Synced {
+				t.Errorf("the waiting watch is %+v", status)
+			}
 
 			// The second loses the kind to the first, and is served when that goes.
 			first = o.define("widgets")
@@ -124,4 +131,20 @@ func TestSelectableFieldOfADefinitionIsShared(t *testing.T) {
 	o.createWidget("widgets", "b", "blue")
 	o.createWidget("widgets", "c", "red")
 	events.want("add c")
+}
+
+func TestNewDefinitionReconcilesThoseWhoMayWantIt(t *testing.T) {
+	t.Parallel()
+	o := startOperator(t)
+	o.put("a", "")
+	scope, seen := o.scope("s"), make(reconciler)
+	must(t, cache.ControllerManagedBy(scope).For(&corev1.Secret{}).Owns(o.widget("", "")).
+		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			_, err := scope.GetClient().IsObjectNamespaced(o.widget("", ""))
+			request.Name = fmt.Sprint("served=", err == nil)
+			return seen.Reconcile(ctx, request)
+		})))
+	seen.want(o, "served=false")
+	o.define("widgets")
+	seen.want(o, "served=true")
 }

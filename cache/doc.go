@@ -18,5 +18,9 @@
 // still finds it on the server. A reconciler that must not act on such an object passes
 // [OnlyWatched].
 //
-// Scopes prevent mistakes. They are not a security boundary, since they share one credential.
+// [Builder.References] watches just the objects that others name, such as the Secrets that users
+// choose. A scope can have credentials of its own, and the cluster then decides what its controller
+// may do. That does not confine hostile code, since all scopes share one process.
+//
+// [FakeScope] is for a reconciler's unit tests.
 package cache

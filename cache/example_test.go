@@ -7,9 +7,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/kubefan/kubefan/cache"
@@ -47,4 +49,53 @@ func Example() {
 	if err := mgr.Start(ctrl.SetupSignalHandler()); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// This controller follows the Secrets that each ServiceAccount names, and holds no others.
+func ExampleBuilder_References() {
+	var scope *cache.Scope // from NewScope
+	var reconciler reconcile.Reconciler
+
+	pullSecrets := cache.ByName(func(account *corev1.ServiceAccount) (names []string) {
+		for _, reference := range account.ImagePullSecrets {
+			names = append(names, reference.Name)
+		}
+		return names
+	})
+	err := cache.ControllerManagedBy(scope).For(&corev1.ServiceAccount{}).References(&corev1.Secret{}, pullSecrets).Complete(reconciler)
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleNothing() {
+	filter := cache.Nothing()
+	fmt.Println(filter)
+	for _, name := range []string{"tls", "token"} {
+		filter = filter.Or(client.MatchingFields{"metadata.name": name})
+	}
+	fmt.Println(filter)
+	fmt.Println(filter.Matches(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "tls"}}))
+	// Output:
+	// nothing
+	// (fields metadata.name=tls) or (fields metadata.name=token)
+	// true <nil>
+}
+
+func ExampleFakeScope() {
+	unlabelled := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "tls"}}
+	scope, err := cache.NewFakeScope(fake.NewClientBuilder().WithObjects(unlabelled).Build(), cache.ScopeOptions{Name: "sites"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := scope.Watch(&corev1.Secret{}, cache.Where(client.HasLabels{"example.com/site"})); err != nil {
+		log.Fatal(err)
+	}
+
+	ctx, key := context.Background(), client.ObjectKeyFromObject(unlabelled)
+	fmt.Println(scope.GetClient().Get(ctx, key, &corev1.Secret{}))
+	fmt.Println(scope.GetClient().Get(ctx, key, &corev1.Secret{}, cache.OnlyWatched))
+	// Output:
+	// <nil>
+	// Secret "tls" not found
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,8 +13,10 @@ import (
 )
 
 // A Filter says which objects of a kind to watch. The server applies it, unless a wider
-// informer is running anyway. The zero value selects everything.
+// informer is running anyway. The zero value selects everything, so start from [Nothing] to
+// build one up with Or.
 type Filter struct {
+	narrowed     bool // false in the zero value, which has no alternatives and yet selects everything
 	alternatives []alternative
 	err          error
 }
@@ -21,8 +24,9 @@ type Filter struct {
 // An alternative is one Where or Or of a filter. It selects the objects that satisfy match in any
 // of its namespaces, or in all namespaces if it names none.
 type alternative struct {
-	namespaces []string
-	match      selector.Filter
+	namespaces        []string
+	match             selector.Filter
+	clusterScopedOnly bool // it selects nothing of a namespaced kind
 }
 
 // Where returns the filter that selects what a List with these options would. They are
@@ -30,6 +34,9 @@ type alternative struct {
 // MatchingFieldsSelector. Several InNamespace options mean any of those namespaces. Fields are
 // those that the server can select by, not the names of indexes.
 func Where(options ...client.ListOption) Filter { return Filter{}.with(options) }
+
+// Nothing returns the filter that selects no object, and so opens no watch.
+func Nothing() Filter { return Filter{narrowed: true} }
 
 // Or returns a filter that selects what f does, and also what Where(options...) would.
 // An object that both select is reported once.
@@ -39,7 +46,7 @@ func (f Filter) Or(options ...client.ListOption) Filter {
 }
 
 func (f Filter) all() []alternative {
-	if len(f.alternatives) == 0 {
+	if !f.narrowed {
 		return []alternative{{}}
 	}
 	return f.alternatives
@@ -56,7 +63,7 @@ func (f Filter) with(options []client.ListOption) Filter {
 		added.match = added.match.And(selector.NewFilter("", o.LabelSelector, o.FieldSelector))
 		f.err = errors.Join(f.err, checkFilterOption(option, o))
 	}
-	f.alternatives = append(slices.Clip(f.alternatives), added)
+	f.narrowed, f.alternatives = true, append(slices.Clip(f.alternatives), added)
 	return f
 }
 
@@ -96,6 +103,9 @@ func checkFilterOption(option client.ListOption, o client.ListOptions) error {
 func (f Filter) filters(namespaced bool) []selector.Filter {
 	var filters []selector.Filter
 	for _, a := range f.all() {
+		if namespaced && a.clusterScopedOnly {
+			continue
+		}
 		if !namespaced || len(a.namespaces) == 0 {
 			filters = append(filters, a.match)
 			continue
@@ -105,4 +115,23 @@ func (f Filter) filters(namespaced bool) []selector.Filter {
 		}
 	}
 	return filters
+}
+
+// String describes the filter to a person.
+func (f Filter) String() string {
+	if f.err != nil {
+		return "invalid: " + f.err.Error()
+	}
+	var parts []string
+	for _, alternative := range f.filters(true) {
+		parts = append(parts, alternative.String())
+	}
+	switch len(parts) {
+	case 0:
+		return "nothing"
+	case 1:
+		return parts[0]
+	default:
+		return "(" + strings.Join(parts, ") or (") + ")"
+	}
 }

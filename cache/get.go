@@ -78,6 +78,12 @@ func (r *reader) get(ctx context.Context, key client.ObjectKey, example client.O
 			return item, r.readError(ctx, err)
 		}
 	}
+	for _, refs := range r.references {
+		refs.catchUp(key)
+	}
+	if r.dropped.Load() {
+		return item, ctx.Err() // the watches have changed, so read starts again
+	}
 	if r.complete || onlyWatched || namespaced && key.Namespace == "" {
 		return item, r.notFound(key)
 	}

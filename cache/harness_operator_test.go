@@ -148,10 +148,11 @@ func (o *operator) key(name string) client.ObjectKey {
 }
 
 // grant lets an unprivileged operator list and watch a resource in a namespace, or in all.
-func (o *operator) grant(namespace, resource string) (revoke func()) {
+// If there are names, the grant is for those only.
+func (o *operator) grant(namespace, resource string, names ...string) (revoke func()) {
 	o.t.Helper()
 	named := metav1.ObjectMeta{GenerateName: "grant-"}
-	role := &rbacv1.ClusterRole{ObjectMeta: named, Rules: []rbacv1.PolicyRule{{APIGroups: []string{"*"}, Resources: []string{resource}, Verbs: []string{"list", "watch"}}}}
+	role := &rbacv1.ClusterRole{ObjectMeta: named, Rules: []rbacv1.PolicyRule{{APIGroups: []string{"*"}, Resources: []string{resource}, ResourceNames: names, Verbs: []string{"list", "watch"}}}}
 	must(o.t, admin.Create(o.ctx(), role))
 	subjects, ref := []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: o.namespace}}, rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}
 	var binding client.Object = &rbacv1.ClusterRoleBinding{ObjectMeta: named, Subjects: subjects, RoleRef: ref}

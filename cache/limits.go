@@ -109,6 +109,14 @@ func newRegion(namespace string, configs ...crcache.Config) informers.Term {
 		c.EnableWatchBookmarks = cmp.Or(c.EnableWatchBookmarks, next.EnableWatchBookmarks)
 		c.SyncPeriod = cmp.Or(c.SyncPeriod, next.SyncPeriod)
 	}
+	// controller-runtime sends a selector as its text. That of labels.Nothing and fields.Nothing is
+	// empty, so they select everything.
+	if c.LabelSelector != nil && c.LabelSelector.String() == "" {
+		c.LabelSelector = nil
+	}
+	if c.FieldSelector != nil && c.FieldSelector.String() == "" {
+		c.FieldSelector = nil
+	}
 	return informers.Term{
 		Filter: selector.NewFilter(namespace, c.LabelSelector, c.FieldSelector),
 		Policy: &informers.Policy{

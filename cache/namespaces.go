@@ -38,7 +38,8 @@ func (s *Scope) AddNamespaces(names ...string) error {
 }
 
 // RemoveNamespaces narrows a scope that was given Namespaces. Its handlers get a delete for each
-// object in the namespaces that are removed.
+// object in the namespaces that are removed. With an OffboardingTimeout that comes after the
+// controllers have cleaned up, which RemoveNamespaces does not wait for.
 func (s *Scope) RemoveNamespaces(names ...string) error {
 	return s.changeNamespaces(names, sets.Set[string].Difference)
 }
@@ -54,7 +55,8 @@ func (s *Scope) changeNamespaces(names []string, combine func(present, given set
 	if sc.namespaces == nil || sc.namespaceSelection != nil {
 		return fmt.Errorf("scope %q has no list of namespaces to change: give it Namespaces, even an empty list", sc.name)
 	}
-	sc.setNamespaces(namespaces(combine(sets.Set[string](sc.namespaces), given)))
+	staying := sets.Set[string](sc.namespaces).Difference(sets.KeySet(sc.leaving))
+	sc.moveToNamespaces(namespaces(combine(staying, given)))
 	return nil
 }
 
@@ -81,7 +83,7 @@ func (sc *scopedCache) followNamespaces(selected labels.Selector) (err error) {
 	gvk := corev1.SchemeGroupVersion.WithKind("Namespace")
 	terms := sc.limits.of(gvk).intersect(selector.NewFilter("", selected, nil), false, nil)
 	sc.namespaces = namespaces{}
-	sc.namespaceSelection, err = sc.pool.Select(informers.Want{User: sc.name, Kind: gvk, Form: informers.Metadata, Terms: &informers.Terms{ClusterScoped: terms}})
+	sc.namespaceSelection, err = sc.selectObjects(objectType{gvk, informers.Metadata}, &informers.Terms{ClusterScoped: terms})
 	if err != nil {
 		return err
 	}
@@ -97,7 +99,7 @@ func (sc *scopedCache) followNamespaces(selected labels.Selector) (err error) {
 		}
 		sc.mu.Lock()
 		defer sc.mu.Unlock()
-		sc.setNamespaces(next)
+		sc.moveToNamespaces(next)
 	})
 }
 

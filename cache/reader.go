@@ -25,10 +25,11 @@ type readerKey struct {
 }
 
 // serving returns the watches whose objects can answer these reads. A scope uses only its own
-// watches, while the manager's cache uses those of every scope too.
+// watches, while the manager's cache uses those of every scope with its identity too.
 func (key readerKey) serving() []*Watch {
 	return slices.DeleteFunc(slices.Clone(key.cache.watches[key.gvk.GroupKind()]), func(w *Watch) bool {
-		return !key.cache.isManager && w.cache != key.cache || w.objectType.gvk != key.gvk || !w.objectType.form.Serves(key.form)
+		return !key.cache.isManager && w.cache != key.cache || w.cache.identity != key.cache.identity ||
+			w.objectType.gvk != key.gvk || !w.objectType.form.Serves(key.form)
 	})
 }
 
@@ -51,6 +52,8 @@ type reader struct {
 	// complete says that selection has every object that the cache may read, so that no read needs
 	// the server.
 	complete bool
+	// references set the filters of some of the cache's own watches.
+	references []*references
 
 	dropped atomic.Bool
 }
@@ -153,6 +156,11 @@ func (sc *scopedCache) watchOnRead(typ objectType) error {
 func (r *reader) selectFrom(watches []*Watch) (err error) {
 	own := slices.DeleteFunc(slices.Clone(watches), func(w *Watch) bool { return w.cache != r.cache })
 	r.complete = slices.ContainsFunc(own, (*Watch).selectsAll)
+	for _, w := range own {
+		if w.references != nil {
+			r.references = append(r.references, w.references)
+		}
+	}
 	declared := slices.DeleteFunc(own, func(w *Watch) bool { return w.inherits })
 
 	var from *indexedSelection

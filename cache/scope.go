@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
 	crcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -27,6 +30,17 @@ type ScopeOptions struct {
 	// these labels. It needs permission to list and watch namespaces.
 	NamespaceSelector labels.Selector
 
+	// OffboardingTimeout is how long a namespace may stay after it has been removed or has lost its
+	// labels, so that controllers can clean up there: see [Scope.IsLeaving]. With zero it goes at once.
+	OffboardingTimeout time.Duration
+
+	// Config has the credentials for the scope's watches, reads and writes. Its Host must be the
+	// manager's. nil means the manager's credentials. The scope shares an informer of another identity
+	// only while the cluster allows it the list and watch that it would otherwise make.
+	Config *rest.Config
+	// Impersonate makes the scope act as another user, by way of Config or the manager's credentials.
+	Impersonate *rest.ImpersonationConfig
+
 	// Reads has the kinds that the scope may read from the server although it does not watch them.
 	Reads []client.Object
 	// FailUncoveredReads makes any other read that the watches do not cover fail with a
@@ -38,30 +52,50 @@ type ScopeOptions struct {
 // It shares informers with its manager's other scopes. Any controller can be set up with
 // it, as with the manager itself.
 //
-// It may read the kinds that it watches or lists in Reads, in its own namespaces. Its
-// writes are not restricted.
+// It may read the kinds that it watches or lists in Reads, in its own namespaces. Only
+// the cluster restricts its writes.
 type Scope struct {
 	manager.Manager
-	cache     *scopedCache
-	client    client.Client
-	apiReader client.Reader
+	cache      *scopedCache
+	config     *rest.Config
+	httpClient *http.Client
+	client     client.Client
+	apiReader  client.Reader
+}
+
+func (o ScopeOptions) check() error {
+	switch {
+	case o.Name == "":
+		return errors.New("a scope needs a Name")
+	case o.Namespaces != nil && o.NamespaceSelector != nil:
+		return fmt.Errorf("scope %q has both Namespaces and a NamespaceSelector", o.Name)
+	case o.Impersonate != nil && o.Impersonate.UserName == "":
+		return fmt.Errorf("scope %q has Impersonate with no UserName", o.Name)
+	}
+	return nil
 }
 
 // NewScope returns a scope of a manager whose cache was made by [New].
 func NewScope(mgr manager.Manager, options ScopeOptions) (*Scope, error) {
-	parent, ok := mgr.GetCache().(*scopedCache)
+	parent := unwrap(mgr.GetCache())
 	switch {
-	case !ok:
+	case parent == nil:
 		return nil, errForeignCache
 	case !parent.isManager:
 		return nil, fmt.Errorf("scopes do not nest: pass the manager of scope %q", parent.name)
-	case options.Name == "":
-		return nil, errors.New("a scope needs a Name")
-	case options.Namespaces != nil && options.NamespaceSelector != nil:
-		return nil, fmt.Errorf("scope %q has both Namespaces and a NamespaceSelector", options.Name)
+	}
+	if err := options.check(); err != nil {
+		return nil, err
 	}
 
-	sc := newScopedCache(parent.core, options.Name)
+	sc := newScopedCache(parent.core, options.Name, parent.live)
+	s := &Scope{Manager: mgr, cache: sc, config: mgr.GetConfig(), httpClient: mgr.GetHTTPClient(), client: mgr.GetClient(), apiReader: mgr.GetAPIReader()}
+	if options.Config != nil || options.Impersonate != nil {
+		if err := s.takeIdentity(options); err != nil {
+			return nil, fmt.Errorf("scope %q: %w", options.Name, err)
+		}
+	}
+	sc.offboardingTimeout = options.OffboardingTimeout
 	sc.failUncovered, sc.serverReadKinds = options.FailUncoveredReads, sets.New[schema.GroupKind]()
 	for _, object := range options.Reads {
 		typ, err := sc.objectTypeOf(object)
@@ -85,8 +119,9 @@ func NewScope(mgr manager.Manager, options ScopeOptions) (*Scope, error) {
 		close(sc.namespacesKnown)
 	}
 
-	apiReader := scopedReader{sc, mgr.GetAPIReader()}
-	return &Scope{Manager: mgr, cache: sc, client: newScopedClient(mgr.GetClient(), sc, apiReader), apiReader: apiReader}, nil
+	s.apiReader = scopedReader{sc, s.apiReader}
+	s.client = newScopedClient(s.client, sc, s.apiReader)
+	return s, nil
 }
 
 var errForeignCache = errors.New("the cache was not made by kubefan's cache.New: set that as the manager's NewCache")
@@ -121,6 +156,9 @@ func (s *Scope) Close() {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
 	sc.closed = true
+	for namespace := range sc.leaving {
+		sc.endDeparture(namespace)
+	}
 	for _, w := range sc.ownWatches() {
 		w.stop()
 	}
@@ -136,7 +174,7 @@ func (s *Scope) Close() {
 // GetCache returns the scope's cache.
 func (s *Scope) GetCache() crcache.Cache { return s.cache }
 
-// GetClient returns a client that reads from the scope's cache and writes as the manager's does.
+// GetClient returns a client that reads from the scope's cache and writes with its identity.
 func (s *Scope) GetClient() client.Client { return s.client }
 
 // GetAPIReader returns a reader that always asks the server, within what the scope has declared.

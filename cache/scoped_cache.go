@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -25,10 +26,13 @@ import (
 // All share one core, and each has its own namespaces, watches and indexes.
 type scopedCache struct {
 	*core
-	name            string
-	isManager       bool                       // it is the manager's own cache, and not a scope's
-	failUncovered   bool                       // ScopeOptions.FailUncoveredReads
-	serverReadKinds sets.Set[schema.GroupKind] // ScopeOptions.Reads
+	name               string
+	identity           *informers.Identity        // nil for the manager's
+	live               client.Client              // reads from the server, with that identity
+	offboardingTimeout time.Duration              // ScopeOptions.OffboardingTimeout
+	isManager          bool                       // it is the manager's own cache, and not a scope's
+	failUncovered      bool                       // ScopeOptions.FailUncoveredReads
+	serverReadKinds    sets.Set[schema.GroupKind] // ScopeOptions.Reads
 
 	// namespaceSelection has the Namespaces that match the scope's NamespaceSelector, or is nil if
 	// there is none. namespacesKnown is closed once the cache's namespaces have been set.
@@ -40,10 +44,12 @@ type scopedCache struct {
 	byType sync.Map
 
 	// core.mu guards the fields below.
-	namespaces namespaces
-	implicit   map[objectType]*Watch // the watches started by GetInformer, IndexField or a first read
-	indexers   map[objectType]toolscache.Indexers
-	closed     bool
+	namespaces  namespaces            // including those that are leaving
+	leaving     map[string]*departure // by namespace
+	controllers []*builtController    // those that a departure waits for
+	implicit    map[objectType]*Watch // the watches started by GetInformer, IndexField or a first read
+	indexers    map[objectType]toolscache.Indexers
+	closed      bool
 }
 
 // An objectType is a kind in one of its Go representations: typed, unstructured or metadata.
@@ -52,8 +58,21 @@ type objectType struct {
 	form informers.Form
 }
 
-func newScopedCache(c *core, name string) *scopedCache {
-	return &scopedCache{core: c, name: name, namespacesKnown: make(chan struct{}), implicit: map[objectType]*Watch{}, indexers: map[objectType]toolscache.Indexers{}}
+func newScopedCache(c *core, name string, live client.Client) *scopedCache {
+	return &scopedCache{
+		core:            c,
+		name:            name,
+		live:            live,
+		namespacesKnown: make(chan struct{}),
+		leaving:         map[string]*departure{},
+		implicit:        map[objectType]*Watch{},
+		indexers:        map[objectType]toolscache.Indexers{},
+	}
+}
+
+// selectObjects returns a selection in the cache's name, and with its identity.
+func (sc *scopedCache) selectObjects(typ objectType, terms *informers.Terms) (*informers.Selection, error) {
+	return sc.pool.Select(informers.Want{User: sc.name, Kind: typ.gvk, Form: typ.form, Identity: sc.identity, Terms: terms})
 }
 
 func (c *core) objectTypeOf(object client.Object) (objectType, error) {
@@ -134,6 +153,9 @@ func (sc *scopedCache) RemoveInformer(_ context.Context, object client.Object) e
 // WaitForCacheSync waits for this cache's own watches. The manager's cache does not wait for a
 // watch that the server refuses, because the manager starts no controller until this returns.
 func (sc *scopedCache) WaitForCacheSync(ctx context.Context) bool {
+	if sc.identify(ctx) {
+		return false
+	}
 	for _, event := range []<-chan struct{}{sc.pool.Started(), sc.namespacesKnown} {
 		if !await(ctx, event) {
 			return false

@@ -15,36 +15,51 @@ import (
 	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
-// A scopedClient reads from a scope, and writes through its manager's client.
+// A scopedClient reads from a scope, and writes through another client.
 type scopedClient struct {
 	client.Client
 	cache     *scopedCache
 	apiReader client.Reader
-	uncached  sets.Set[schema.GroupVersionKind] // the client's DisableFor
+
+	// These are from the options of the manager's client.
+	uncached          sets.Set[schema.GroupVersionKind]
+	cacheUnstructured bool
 }
 
-func newScopedClient(managers client.Client, sc *scopedCache, apiReader client.Reader) client.Client {
-	c := &scopedClient{Client: managers, cache: sc, apiReader: apiReader}
-	if ours, ok := managers.(*recordingClient); ok {
-		c.uncached = ours.uncached
+func newScopedClient(writer client.Client, sc *scopedCache, apiReader client.Reader) client.Client {
+	c := &scopedClient{Client: writer, cache: sc, apiReader: apiReader, uncached: sets.New[schema.GroupVersionKind]()}
+	if options := sc.clientOptions.Load(); options != nil {
+		c.cacheUnstructured = options.Cache.Unstructured
+		for _, object := range options.Cache.DisableFor {
+			gvk, _ := writer.GroupVersionKindFor(object) // client.New has checked it
+			c.uncached.Insert(gvk)
+		}
 	}
 	return c
 }
 
+// bypassesCache reports whether the manager's client would read an object or a list from the server.
+func bypassesCache[T runtime.Object](c *scopedClient, out T, typeOf func(T) (objectType, error)) bool {
+	if _, ok := any(out).(runtime.Unstructured); ok && !c.cacheUnstructured {
+		return true
+	}
+	if len(c.uncached) == 0 {
+		return false
+	}
+	typ, _ := typeOf(out) // either reader reports the error
+	return c.uncached.Has(typ.gvk)
+}
+
 func (c *scopedClient) Get(ctx context.Context, key client.ObjectKey, out client.Object, options ...client.GetOption) error {
-	if len(c.uncached) > 0 && !slices.Contains(options, OnlyWatched) {
-		if typ, _ := c.cache.objectTypeOf(out); c.uncached.Has(typ.gvk) {
-			return c.apiReader.Get(ctx, key, out, options...)
-		}
+	if bypassesCache(c, out, c.cache.objectTypeOf) && !slices.Contains(options, OnlyWatched) {
+		return c.apiReader.Get(ctx, key, out, options...)
 	}
 	return c.cache.Get(ctx, key, out, options...)
 }
 
 func (c *scopedClient) List(ctx context.Context, out client.ObjectList, options ...client.ListOption) error {
-	if len(c.uncached) > 0 {
-		if typ, _ := c.cache.itemTypeOf(out); c.uncached.Has(typ.gvk) {
-			return c.apiReader.List(ctx, out, options...)
-		}
+	if bypassesCache(c, out, c.cache.itemTypeOf) {
+		return c.apiReader.List(ctx, out, options...)
 	}
 	return c.cache.List(ctx, out, options...)
 }

@@ -5,7 +5,8 @@ import (
 	crcache "sigs.k8s.io/controller-runtime/pkg/cache"
 )
 
-// An InformerStatus describes one list and watch on the server.
+// An InformerStatus describes one list and watch on the server, or one that waits for its kind to be
+// served. Err is then a *meta.NoKindMatchError.
 type InformerStatus struct {
 	Kind schema.GroupVersionKind
 	// Form is "typed", "unstructured", "metadata", or the garbage collector's "ownership".
@@ -23,7 +24,7 @@ type InformerStatus struct {
 // Informers describes all the informers behind a manager's or a scope's cache, ordered by
 // kind. It returns nil for a cache that was not made by [New].
 func Informers(cache crcache.Cache) []InformerStatus {
-	if sc, ok := cache.(*scopedCache); ok {
+	if sc := unwrap(cache); sc != nil {
 		return sc.status()
 	}
 	return nil

@@ -12,7 +12,7 @@ import (
 func (key readerKey) union() (*indexedSelection, error) {
 	sc := key.cache
 	if sc.unions[key] == nil {
-		selection, err := sc.pool.Select(informers.Want{User: sc.name, Kind: key.gvk, Form: key.form, Terms: termsOf(key.serving())})
+		selection, err := sc.selectObjects(key.objectType, termsOf(key.serving()))
 		if err != nil {
 			return nil, err
 		}

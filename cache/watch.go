@@ -29,7 +29,8 @@ type Watch struct {
 	filter Filter
 	// inherits says to ignore filter, and use the filters that the scope has declared for the kind.
 	// It is set on an implicit watch in a scope that already had such filters.
-	inherits bool
+	inherits   bool
+	references *references // what sets the filter, if Builder.References made the watch
 }
 
 // newWatch returns a watch that selects nothing until it is added. It may ask the server about the
@@ -38,7 +39,7 @@ func (sc *scopedCache) newWatch(typ objectType, filter Filter) (*Watch, error) {
 	if err := filter.check(typ.gvk.Kind); err != nil {
 		return nil, err
 	}
-	selection, err := sc.pool.Select(informers.Want{User: sc.name, Kind: typ.gvk, Form: typ.form})
+	selection, err := sc.selectObjects(typ, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -152,11 +153,15 @@ func (w *Watch) SetFilter(filter Filter) error {
 	if err := filter.check(w.objectType.gvk.Kind); err != nil {
 		return err
 	}
+	w.setFilter(filter)
+	return nil
+}
+
+func (w *Watch) setFilter(filter Filter) {
 	w.cache.mu.Lock()
 	defer w.cache.mu.Unlock()
 	w.filter = filter
 	w.changed()
-	return nil
 }
 
 // Stop ends the watch, and the informers that nothing else uses. It may be called more than once.

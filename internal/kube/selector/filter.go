@@ -80,9 +80,14 @@ func (f Filter) Beyond(wide Filter) Filter {
 }
 
 // Namespace returns the one namespace that every match is in, or "".
-func (f Filter) Namespace() string {
+func (f Filter) Namespace() string { return f.requiredValue(NamespaceField) }
+
+// Name returns the one name that every match has, or "".
+func (f Filter) Name() string { return f.requiredValue(NameField) }
+
+func (f Filter) requiredValue(field string) string {
 	for _, r := range f.fields {
-		if r.Field == NamespaceField && r.Operator != selection.NotEquals {
+		if r.Field == field && r.Operator != selection.NotEquals {
 			return r.Value
 		}
 	}

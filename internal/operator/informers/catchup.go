@@ -37,7 +37,7 @@ func (s *Selection) CatchUp(ctx context.Context) error {
 			for _, sub := range s.subscriptions {
 				sources[sub.source] = true
 			}
-			return s.ready("")
+			return s.complete()
 		})
 		if err != nil {
 			return err
@@ -88,7 +88,7 @@ func (i *informer) catchUp(ctx context.Context) error {
 		case err != nil:
 			return nil, err
 		case revisionOf(list) < streamed:
-			i.update(func() { i.relist() })
+			i.update(i.noteRestore)
 			return nil, fmt.Errorf("the server's revision has gone back from %d to %d", streamed, revisionOf(list))
 		}
 		return list.(*metav1.PartialObjectMetadataList), nil

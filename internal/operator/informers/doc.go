@@ -9,8 +9,9 @@
 // # What is promised
 //
 //   - A selection's handlers receive an object's states in order, and none of them twice.
-//   - An object that moves from one term of a selection to another is not reported deleted, unless
-//     the server refuses the other term's informer.
+//   - An object that moves from one term of a selection to another is not reported deleted. If the
+//     server refuses the other term's informer, it is reported as a DeletedFinalStateUnknown.
+//   - A forbidden term holds up neither the other terms nor the reads that they can answer.
 //   - Moving a term between two working informers loses no event.
 //   - Get and List reflect every write that was reported to [Pool.Wrote] before they began.
 //   - A slow handler delays no informer and no other handler.

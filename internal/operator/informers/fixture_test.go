@@ -36,9 +36,10 @@ type testingT interface {
 // A fixture is a running pool in front of a fake server.
 type fixture struct {
 	*fakeServer
-	t    testingT
-	pool *Pool
-	stop func() // ends the pool, and waits for Run to return
+	t     testingT
+	pool  *Pool
+	began Mark   // when the writes that it reports were sent
+	stop  func() // ends the pool, and waits for Run to return
 }
 
 // withPool runs a test in a synctest bubble. That also fails the test if a goroutine outlives the
@@ -132,7 +133,12 @@ func (f *fixture) use(filters ...string) *user {
 
 func (f *fixture) useAs(form Form, policy *Policy, filters ...string) *user {
 	f.t.Helper()
-	s, err := f.pool.Select(Want{User: strings.Join(filters, " or "), Kind: secretKind, Form: form, Terms: termsOf(policy, filters...)})
+	return f.useWant(Want{User: strings.Join(filters, " or "), Kind: secretKind, Form: form, Terms: termsOf(policy, filters...)})
+}
+
+func (f *fixture) useWant(want Want) *user {
+	f.t.Helper()
+	s, err := f.pool.Select(want)
 	if err != nil {
 		f.t.Fatalf("Select: %v", err)
 	}
@@ -252,7 +258,7 @@ func (f *fixture) wantRequests(want ...string) {
 
 // wrote reports a write and its result to the pool, as a client would.
 func (f *fixture) wrote(secret *corev1.Secret) *corev1.Secret {
-	f.pool.Wrote(Write{Kind: secretKind, Key: keyOf(secret), Result: secret})
+	f.pool.Wrote(Write{Kind: secretKind, Key: keyOf(secret), Result: secret, Began: f.began})
 	return secret
 }
 

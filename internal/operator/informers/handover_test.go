@@ -238,3 +238,32 @@ func TestHandoverThatGivesUpDoesNotBringBackADeletedObject(t *testing.T) {
 		u.wantEvents()
 	})
 }
+
+func TestReadOnTheNewInformerDoesNotTrailTheOldOnesEvents(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		gone := f.put("gone", "tier=web")
+		handlers := f.use("tier=web")
+		f.pause("all")
+		f.use("all")
+		a := f.put("a", "tier=web")
+		f.delete("gone")
+		handlers.wantEvents(added(gone), added(a), deleted(gone))
+		f.releaseUpTo("all", gone)
+		f.wantWatches("all")
+
+		f.use("tier=web").wantObjects(a)
+	})
+}
+
+func TestReadOnTheOldInformerDoesNotTrailTheNewOnesEvents(t *testing.T) {
+	withPool(t, func(_ *testing.T, f *fixture) {
+		readers := f.use("tier=web")
+		f.pause("tier=web")
+		before := f.put("before", "tier=web")
+		handlers := f.use("all")
+		during := f.put("during", "tier=web")
+		handlers.wantEvents(added(before), added(during))
+
+		readers.wantObjects(before, during)
+	})
+}

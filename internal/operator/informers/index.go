@@ -2,10 +2,12 @@ package informers
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -37,6 +39,43 @@ func (s *Selection) AddIndexers(indexers cache.Indexers) error {
 		s.indexes[name] = added
 	}
 	return nil
+}
+
+// Keys returns the keys of the members in a namespace, or in all if namespace is empty. Unlike List
+// it neither waits nor fails: it tells what the handlers have been sent.
+func (s *Selection) Keys(namespace string) (keys []types.NamespacedName) {
+	s.kind.mu.RLock()
+	defer s.kind.mu.RUnlock()
+	for key := range s.members.in(namespace) {
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// IndexedKeys is Keys for the members that an index has under a value.
+func (s *Selection) IndexedKeys(v IndexedValue) []types.NamespacedName {
+	s.kind.mu.RLock()
+	defer s.kind.mu.RUnlock()
+	if x := s.indexes[v.Index]; x != nil {
+		return slices.Collect(maps.Keys(x.members[v.Value]))
+	}
+	return nil
+}
+
+// IndexValues returns the values that an index has for the members, and for the newer states that
+// readers can see already.
+func (s *Selection) IndexValues(name string) sets.Set[string] {
+	s.kind.mu.RLock()
+	defer s.kind.mu.RUnlock()
+	x := s.indexes[name]
+	if x == nil {
+		return nil
+	}
+	values := sets.KeySet(x.members)
+	for _, m := range s.corrections("") {
+		values.Insert(x.valuesOf(m)...)
+	}
+	return values
 }
 
 func (x *index) valuesOf(m *member) []string {

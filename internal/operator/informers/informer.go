@@ -37,6 +37,7 @@ type informer struct {
 
 	listed, watching bool // whether each has succeeded since the last failure
 	synced, stopped  bool
+	restored         bool   // the server has gone back in time, and the informer has yet to list again
 	err              error  // the last failure, until it lists and watches again
 	failures         int    // how many since it last listed and watched
 	watchErr         error  // of the last attempt to watch, which a reflector may retry silently
@@ -73,8 +74,8 @@ func (k *kind) startInformer(t *sharedTerm) *informer {
 		cancel:        func() {},
 	}
 	var objectsErr, metadataErr error
-	i.objectsAt, objectsErr = k.pool.clients.endpoint(k.gvk, i.resource, t.form)
-	i.metadataAt, metadataErr = k.pool.clients.endpoint(k.gvk, i.resource, Metadata)
+	i.objectsAt, objectsErr = t.clients.endpoint(k.gvk, i.resource, t.form)
+	i.metadataAt, metadataErr = t.clients.endpoint(k.gvk, i.resource, Metadata)
 	if err := errors.Join(objectsErr, metadataErr); err != nil {
 		i.err = setupError{err}
 	} else {
@@ -164,20 +165,16 @@ func (i *informer) fail(err error) {
 func (i *informer) advanceTo(r revision) {
 	i.streamed = max(i.streamed, r)
 	i.progress = max(i.progress, r)
+	i.kind.pool.highest.raise(r)
 }
 
 // replace stores the result of a list, and tells the subscriptions how it differs from what the
 // informer had. A list that is older than what the watch has delivered means that the server has
 // gone back in time, so every revision remembered so far is forgotten.
 func (i *informer) replace(entries []*entry, at revision) {
-	rewound := at < i.streamed
+	rewound := at < i.streamed || i.restored
 	if rewound {
-		i.streamed, i.progress, i.comparedAt = 0, 0, 0
-		clear(i.overlay)
-		for _, sub := range i.subscriptions.all() {
-			sub.receivedUpTo = 0
-			clear(sub.removedAt)
-		}
+		i.forgetRevisions()
 	}
 	earliest := i.completeUpTo() + 1
 	i.advanceTo(at)
@@ -235,6 +232,9 @@ func (i *informer) dispatch(c change) {
 	c.rewound = c.rewound || c.revision == 0
 	tell := func(namespace string) {
 		for sub := range i.subscriptions[namespace] {
+			if h := sub.handover; h != nil {
+				h.warnReaders(sub, i, c)
+			}
 			if sub.source == i {
 				sub.receive(c)
 			} else {

@@ -30,6 +30,7 @@ type kind struct {
 	schema       *selector.Schema // the fields by which the kind can be filtered in memory
 	selections   map[*Selection]struct{}
 	sharedTerms  []*sharedTerm
+	termCount    int                        // how many sharedTerms there have been
 	removalCount int                        // the number of pending removals in all selections
 	lastWrite    writeNumber                // the number of the latest write
 	changed      chan struct{}              // closed at the next change; nil while nobody waits

@@ -33,6 +33,14 @@ func (i *informer) overlayFor(key types.NamespacedName) *overlayEntry {
 	return nil
 }
 
+// entryForRead returns the newest state of an object that the informer knows of, or nil.
+func (i *informer) entryForRead(key types.NamespacedName) *entry {
+	if o := i.overlayFor(key); o != nil {
+		return o.entry
+	}
+	return i.objects.get(key)
+}
+
 // trimOverlay drops the overlay entries up to a revision.
 func (i *informer) trimOverlay(upTo revision) {
 	for key, o := range i.overlay.in("") {

@@ -9,24 +9,31 @@ import (
 )
 
 // A sharedTerm is a term in one form. All the subscriptions that ask for the same objects, in the
-// same form and with the same policy, point to one sharedTerm. It has an informer of its own only
+// same form and with the same policy and identity, point to one sharedTerm. It has an informer of its own only
 // while no wider term's informer can serve it.
 type sharedTerm struct {
 	Term
-	form      Form
-	namespace string // the one that Filter names, or ""
+	form            Form
+	clients         *clients // of its identity
+	number          int      // orders the kind's terms by age
+	namespace, name string   // those that Filter requires, or ""
 
 	subscribers int           // how many subscriptions point to it
 	wider       []*sharedTerm // the terms whose informers could serve this one
 	informer    *informer     // nil unless one is running
+
+	allowed    bool   // the cluster has lately said that its identity may list and watch it
+	stopReview func() // nil unless a reviewLoop is running
+	reviews    int    // how many of those have been stopped, so that a late answer is ignored
 }
 
 // sharedTermFor returns the sharedTerm that is equivalent to a term, and adds one if there is none.
-func (k *kind) sharedTermFor(term Term, form Form) *sharedTerm {
-	added := &sharedTerm{Term: term, form: form, namespace: term.Filter.Namespace()}
+func (k *kind) sharedTermFor(term Term, form Form, clients *clients) *sharedTerm {
+	k.termCount++
+	added := &sharedTerm{Term: term, form: form, clients: clients, number: k.termCount, namespace: term.Filter.Namespace(), name: term.Filter.Name()}
 	added.wider = k.widerThan(added)
 	for _, t := range added.wider {
-		if t.form == form && t.Policy == term.Policy && selector.Covers(t.Filter, term.Filter) {
+		if t.form == form && t.clients == clients && t.Policy == term.Policy && selector.Covers(t.Filter, term.Filter) {
 			return t
 		}
 	}
@@ -56,10 +63,14 @@ func (k *kind) widerThan(narrow *sharedTerm) []*sharedTerm {
 // apply the rest of narrow's filter in memory.
 func (k *kind) serves(wide, narrow *sharedTerm) bool {
 	if wide.namespace != "" && wide.namespace != narrow.namespace ||
+		wide.name != "" && wide.name != narrow.name ||
 		!wide.form.Serves(narrow.form) ||
 		wide.Policy != narrow.Policy && narrow.form != Ownership ||
 		!selector.Covers(narrow.Filter, wide.Filter) {
 		return false
+	}
+	if wide.clients != narrow.clients && wide.number > narrow.number && wide.form == narrow.form && selector.Covers(wide.Filter, narrow.Filter) {
+		return false // two identities want the same objects, and the older term serves both
 	}
 	rest := narrow.Filter.Beyond(wide.Filter)
 	if wide.form == Ownership || k.pool.options.NewInformer != nil && wide.Policy.Transform != nil {
@@ -89,7 +100,7 @@ func (k *kind) matcher(filter selector.Filter, form Form, policy *Policy) (func(
 func (t *sharedTerm) widest() *sharedTerm {
 	widest := t
 	for _, w := range t.wider {
-		if w.subscribers > 0 && (w.informer == nil || !w.informer.failing()) && (widest == t || slices.Contains(widest.wider, w)) {
+		if w.subscribers > 0 && t.mayUse(w) && (w.informer == nil || !w.informer.failing()) && (widest == t || slices.Contains(widest.wider, w)) {
 			widest = w
 		}
 	}
@@ -99,7 +110,7 @@ func (t *sharedTerm) widest() *sharedTerm {
 // usableInformer returns an informer that has synced and could serve t right now, or nil.
 func (t *sharedTerm) usableInformer() *informer {
 	for _, w := range append([]*sharedTerm{t}, t.wider...) {
-		if w.informer != nil && w.informer.usable() {
+		if w.informer != nil && w.informer.usable() && t.mayUse(w) {
 			return w.informer
 		}
 	}
@@ -132,12 +143,15 @@ func (k *kind) plan() {
 			i.stop()
 			t.informer = nil
 		}
-		unused[t] = t.informer == nil && t.subscribers == 0
+		if unused[t] = t.informer == nil && t.subscribers == 0; unused[t] {
+			k.updateReview(t)
+		}
 	}
 	isUnused := func(t *sharedTerm) bool { return unused[t] }
 	k.sharedTerms = slices.DeleteFunc(k.sharedTerms, isUnused)
 	for _, t := range k.sharedTerms {
 		t.wider = slices.DeleteFunc(t.wider, isUnused)
+		k.updateReview(t)
 	}
 	k.wakeWaiters()
 }

@@ -46,6 +46,7 @@ type Pool struct {
 	options Options
 	clients *clients
 	runner  *runner
+	highest highestRevision // of all that informers and writes have reported
 
 	catalog       *catalog.Catalog
 	catalogIsUsed atomic.Bool
@@ -97,6 +98,8 @@ type Want struct {
 	User string
 	Kind schema.GroupVersionKind
 	Form Form
+	// Identity is nil for the pool's own.
+	Identity *Identity
 	// Terms may be nil if the user does not know them yet. The selection is then empty, and does
 	// not sync until SetTerms is called.
 	Terms *Terms

@@ -46,17 +46,45 @@ func (s *Selection) Covers(filters ...selector.Filter) bool {
 }
 
 // Get returns an object of the selection, or an Item with a nil Object if there is none. It waits
-// until the object's namespace has been listed. It may also have to ask the server for the outcome
-// of a write, unless stale is true.
+// until the terms that may hold the object have been listed. It may also have to ask the server for
+// the outcome of a write, unless stale is true. It fails if only a forbidden term could tell.
 func (s *Selection) Get(ctx context.Context, key types.NamespacedName, stale bool) (Item, error) {
-	if err := s.lockForRead(ctx, key, stale); err != nil {
+	forbidden, err := s.lockForRead(ctx, key, stale)
+	if err != nil {
 		return Item{}, err
 	}
 	defer s.kind.mu.RUnlock()
-	if m := s.memberForRead(key); m != nil {
+	m := s.memberForRead(key)
+	switch {
+	case forbidden != nil && !s.isKeptCurrent(key, m) && !s.usableTermsCover(narrowTo(selector.Filter{}, key)):
+		return Item{}, forbidden
+	case m == nil || forbidden != nil && !s.isKeptCurrent(key, m):
+		return Item{}, nil
+	default:
 		return m.Item, nil
 	}
-	return Item{}, nil
+}
+
+// isKeptCurrent reports whether a term that is not forbidden has an object. A term that has lost its
+// grant leaves its members behind, and those may be outdated.
+func (s *Selection) isKeptCurrent(key types.NamespacedName, m *member) bool {
+	for sub := range s.subscriptionsIn(key.Namespace) {
+		if m != nil && sub.source.usable() && sub.selects(sub.source.entryForRead(key)) {
+			return true
+		}
+	}
+	return false
+}
+
+// usableTermsCover reports whether a read can do without the terms that are forbidden.
+func (s *Selection) usableTermsCover(read selector.Filter) bool {
+	var terms []selector.Filter
+	for sub := range s.subscriptionsIn(read.Namespace()) {
+		if sub.source.usable() {
+			terms = append(terms, sub.term.Filter)
+		}
+	}
+	return selector.Covers(read, terms...)
 }
 
 // A Query narrows a List. Its zero value selects all members.
@@ -74,12 +102,17 @@ type Query struct {
 // ErrUnknownField says that a query names a field that cannot be read from the stored objects.
 var ErrUnknownField = errors.New("only the server can apply the field selector")
 
-// List returns the objects that a query selects, in no order. It waits as Get does.
+// List returns the objects that a query selects, in no order. It waits as Get does. It fails
+// rather than leave out what a forbidden term may hold.
 func (s *Selection) List(ctx context.Context, q Query) ([]Item, error) {
-	if err := s.lockForRead(ctx, types.NamespacedName{Namespace: q.Namespace}, q.Stale); err != nil {
+	forbidden, err := s.lockForRead(ctx, types.NamespacedName{Namespace: q.Namespace}, q.Stale)
+	if err != nil {
 		return nil, err
 	}
 	defer s.kind.mu.RUnlock()
+	if forbidden != nil && !s.usableTermsCover(selector.NewFilter(q.Namespace, q.Labels, nil).And(q.Fields)) {
+		return nil, forbidden
+	}
 
 	matchesFields, err := s.fieldMatcher(q)
 	if err != nil {
@@ -99,6 +132,7 @@ func (s *Selection) List(ctx context.Context, q Query) ([]Item, error) {
 	items := make([]Item, 0, size)
 	add := func(m *member, indexed []IndexedValue) (more bool) {
 		if (q.Labels == nil || q.Labels.Matches(labels.Set(m.Object.GetLabels()))) && matchesFields(m.entry) &&
+			(forbidden == nil || s.isKeptCurrent(m.key(), m)) &&
 			!slices.ContainsFunc(indexed, func(v IndexedValue) bool { return !s.indexes[v.Index].has(m, v.Value) }) {
 			items = append(items, m.Item)
 		}
@@ -171,13 +205,16 @@ func (s *Selection) memberForRead(key types.NamespacedName) *member {
 	superseded := false
 	for sub := range s.subscriptionsIn(key.Namespace) {
 		o := overlayFor(sub.source, key)
-		superseded = superseded || o != nil && o.revision >= newsFrom
+		superseded = superseded || o != nil && o.revision >= newsFrom && sub.source.usable()
 	}
 	if !superseded {
 		return m
 	}
 	var newest *member
 	for sub := range s.subscriptionsIn(key.Namespace) {
+		if !sub.source.usable() {
+			continue
+		}
 		e, asOf := sub.source.objects.get(key), sub.source.completeUpTo()
 		if o := overlayFor(sub.source, key); o != nil {
 			e, asOf = o.entry, max(asOf, o.revision)
@@ -237,21 +274,23 @@ func (s *Selection) possiblyOutdatedKeys(namespace string) iter.Seq[types.Namesp
 
 // lockForRead waits until the objects under a key have been listed and, unless stale is true, until
 // the outcome of every earlier write to them is known. A key with no name stands for a namespace,
-// and an empty key for all. If it returns nil, the caller holds the kind's read lock.
+// and an empty key for all. If err is nil, the caller holds the kind's read lock,
+// and forbidden is as settled returns it.
 //
 // Writes that are made after the call began are not waited for, so a busy writer cannot hold a
 // reader up for ever.
-func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, stale bool) error {
+func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, stale bool) (forbidden, err error) {
 	k := s.kind
 	k.mu.RLock()
 	for lastWrite := k.lastWrite; ; k.mu.RLock() {
-		ready, err := s.ready(key.Namespace)
+		var ready bool
+		ready, forbidden, err = s.readable(key, stale)
 		if err == nil && k.resource.Load() == nil {
 			err = k.notServed()
 		}
 		var unknown map[*informer][]types.NamespacedName
 		for sub := range s.subscriptionsIn(key.Namespace) {
-			if keys := sub.source.unknownWritesFor(key, lastWrite); len(keys) > 0 && !stale {
+			if keys := sub.source.unknownWritesFor(key, lastWrite); len(keys) > 0 && !stale && sub.source.usable() {
 				if unknown == nil {
 					unknown = map[*informer][]types.NamespacedName{}
 				}
@@ -259,14 +298,17 @@ func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, s
 			}
 		}
 		if ready && err == nil && unknown == nil {
-			return nil
+			return forbidden, nil
 		}
 		k.mu.RUnlock()
 
 		switch {
 		case err != nil:
 		case !ready:
-			err = k.await(ctx, func() (bool, error) { return s.ready(key.Namespace) })
+			err = k.await(ctx, func() (bool, error) {
+				ready, _, err := s.readable(key, stale)
+				return ready, err
+			})
 			if err != nil && errors.Is(err, ctx.Err()) {
 				err = fmt.Errorf("%w: %w", ErrNotSynced, err)
 			}
@@ -276,7 +318,17 @@ func (s *Selection) lockForRead(ctx context.Context, key types.NamespacedName, s
 			}
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
+}
+
+// readable is settled, but unless stale is true it also waits for the informers whose server has
+// been restored to list again.
+func (s *Selection) readable(key types.NamespacedName, stale bool) (ready bool, forbidden, err error) {
+	ready, forbidden, err = s.settled(key)
+	for sub := range s.subscriptionsIn(key.Namespace) {
+		ready = ready && (stale || !sub.source.restored || !sub.source.usable())
+	}
+	return ready, forbidden, err
 }

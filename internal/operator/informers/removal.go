@@ -177,6 +177,9 @@ func (s *Selection) settleRemoval(key types.NamespacedName) (askAbout *subscript
 			}
 		}
 	case removeMember:
+		if s.mayBeInRefusedTerm(key, removal) {
+			removal.last = nil // so that handlers get a DeletedFinalStateUnknown, and not a deletion
+		}
 		s.remove(key, removal)
 		for sub, match := range removal.matches {
 			if match == notMatched && sub.source != nil && sub.source.progress < removal.revision {
@@ -186,4 +189,14 @@ func (s *Selection) settleRemoval(key types.NamespacedName) (askAbout *subscript
 	case undecided:
 	}
 	return askAbout
+}
+
+// mayBeInRefusedTerm reports whether a removal was decided without a term that could match the object.
+func (s *Selection) mayBeInRefusedTerm(key types.NamespacedName, removal *pendingRemoval) bool {
+	for sub := range s.subscriptionsIn(key.Namespace) {
+		if sub.source != nil && !sub.source.usable() && removal.matches[sub] != notMatched && sub.term.mayHold(key) {
+			return true
+		}
+	}
+	return false
 }

@@ -145,7 +145,39 @@ func (k *kind) moveTo(r *resource) bool {
 		s.updateSubscriptions()
 	}
 	k.plan()
+	if r != nil {
+		k.spawn(k.announceServed)
+	}
 	return true
+}
+
+// OnServed has f called each time that the kind starts to be served. f must not block.
+func (s *Selection) OnServed(f func()) {
+	s.kind.mu.Lock()
+	defer s.kind.mu.Unlock()
+	s.onServed = append(s.onServed, f)
+}
+
+// announceServed calls the functions given to OnServed. It first waits for the mapper, since
+// discovery can trail a CustomResourceDefinition, and clients cannot use the kind until then.
+func (k *kind) announceServed(ctx context.Context) {
+	for mapper, since := k.pool.options.Mapper, time.Now(); mapper != nil; {
+		if _, err := mapper.RESTMapping(k.gvk.GroupKind(), k.gvk.Version); err == nil {
+			break
+		}
+		if !sleep(ctx, retryDelay(since)) || k.resource.Load() == nil {
+			return
+		}
+	}
+	var all []func()
+	k.mu.RLock()
+	for s := range k.selections {
+		all = append(all, s.onServed...)
+	}
+	k.mu.RUnlock()
+	for _, f := range all {
+		f()
+	}
 }
 
 func (k *kind) setResource(r *resource) {

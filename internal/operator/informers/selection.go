@@ -1,10 +1,13 @@
 package informers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
@@ -14,10 +17,11 @@ import (
 // A Selection is the part of a kind that one user has asked for: the objects that match any of its
 // terms. It has the methods of controller-runtime's Informer, and is safe for concurrent use.
 type Selection struct {
-	kind   *kind
-	user   string
-	form   Form
-	synced chan struct{}
+	kind    *kind
+	user    string
+	form    Form
+	clients *clients // of its identity
+	synced  chan struct{}
 
 	// The kind's lock guards the fields below.
 	terms         *Terms
@@ -27,6 +31,7 @@ type Selection struct {
 	members       table[member]              // the objects, in the states last queued for the handlers
 	indexes       map[string]*index
 	listeners     []*listener
+	onServed      []func()
 	stopped       bool
 
 	pendingRemovals map[types.NamespacedName]*pendingRemoval
@@ -48,7 +53,12 @@ type Item struct {
 }
 
 func newSelection(k *kind, want Want) *Selection {
+	clients := k.pool.clients
+	if want.Identity != nil {
+		clients = want.Identity.clients
+	}
 	return &Selection{
+		clients:             clients,
 		kind:                k,
 		user:                want.User,
 		form:                want.Form,
@@ -99,7 +109,7 @@ func (s *Selection) updateSubscriptions() {
 		case s.byTerm[key] != nil || term.Filter.Impossible():
 			continue
 		default:
-			sub = newSubscription(s, s.kind.sharedTermFor(term, s.form))
+			sub = newSubscription(s, s.kind.sharedTermFor(term, s.form, s.clients))
 		}
 		s.subscriptions, s.byTerm[key] = append(s.subscriptions, sub), sub
 		s.byNamespace[sub.namespace] = append(s.byNamespace[sub.namespace], sub)
@@ -198,7 +208,7 @@ func (s *Selection) stop() {
 	for _, l := range s.listeners {
 		l.stop()
 	}
-	s.terms, s.listeners = nil, nil
+	s.terms, s.listeners, s.onServed = nil, nil, nil
 	s.updateSubscriptions()
 	s.kind.removalCount -= len(s.pendingRemovals)
 	clear(s.pendingRemovals)
@@ -206,9 +216,12 @@ func (s *Selection) stop() {
 	clear(s.indexes)
 }
 
-// noteSync marks the selection synced the first time that every term has been listed.
+// noteSync marks the selection synced the first time that canStart is true.
 func (s *Selection) noteSync() {
-	if ready, _ := s.ready(""); !ready || s.HasSynced() {
+	if s.HasSynced() {
+		return
+	}
+	if ok, _ := s.canStart(); !ok {
 		return
 	}
 	close(s.synced)
@@ -217,36 +230,58 @@ func (s *Selection) noteSync() {
 	}
 }
 
-// ready reports whether every term that reaches into a namespace has a usable informer. It returns
-// an error if waiting is pointless, because the selection has stopped or an informer is refused.
-func (s *Selection) ready(namespace string) (bool, error) {
-	if s.stopped {
-		return false, ErrStopped
+// canStart reports whether the selection's user has all that it can get: each term has been listed
+// or is forbidden. So one namespace that lacks a grant does not hold up the others. If every term is
+// forbidden, that is an error.
+func (s *Selection) canStart() (bool, error) {
+	settled, forbidden, err := s.settled(types.NamespacedName{})
+	if settled && forbidden != nil && !slices.ContainsFunc(s.subscriptions, func(sub *subscription) bool { return sub.source.usable() }) {
+		return false, forbidden
 	}
-	ready := s.terms != nil
-	for sub := range s.subscriptionsIn(namespace) {
-		if sub.source.usable() {
-			continue
-		}
-		if err := sub.target.refusal(); err != nil {
-			return false, err
-		}
-		ready = false
-	}
-	return ready, nil
+	return settled, err
 }
 
-// WaitForSync returns once each of the selection's current terms has been listed. If the server
-// refuses one, it returns that error at once. The pool keeps trying all the same.
-func (s *Selection) WaitForSync(ctx context.Context) error {
-	return s.kind.await(ctx, func() (bool, error) { return s.ready("") })
+// settled reports whether each term that may hold a key has a usable informer or is forbidden, and
+// returns the refusal of one that is forbidden. A key with no name stands for a namespace, and an
+// empty key for all. err says that waiting is pointless, because the selection has stopped or a term
+// is invalid.
+func (s *Selection) settled(key types.NamespacedName) (settled bool, forbidden, err error) {
+	if s.stopped {
+		return false, nil, ErrStopped
+	}
+	settled = s.terms != nil
+	for sub := range s.subscriptionsIn(key.Namespace) {
+		if sub.source.usable() || !sub.term.mayHold(key) {
+			continue
+		}
+		switch refusal := sub.target.refusal(); {
+		case refusal == nil:
+			settled = false
+		case apierrors.IsForbidden(refusal):
+			forbidden = refusal
+		default:
+			return false, nil, refusal
+		}
+	}
+	return settled, forbidden, nil
 }
+
+// complete reports whether every term has a usable informer. It returns an error if the selection
+// has stopped or any term is refused.
+func (s *Selection) complete() (bool, error) {
+	settled, forbidden, err := s.settled(types.NamespacedName{})
+	return settled && forbidden == nil, cmp.Or(err, forbidden)
+}
+
+// WaitForSync returns once each of the selection's current terms has been listed or is forbidden.
+// It fails if all are forbidden, or one is invalid. The pool keeps trying all the same.
+func (s *Selection) WaitForSync(ctx context.Context) error { return s.kind.await(ctx, s.canStart) }
 
 // Err returns why the selection is not being kept current, or nil.
 func (s *Selection) Err() error {
 	s.kind.mu.RLock()
 	defer s.kind.mu.RUnlock()
-	if _, err := s.ready(""); err != nil {
+	if _, err := s.complete(); err != nil {
 		return err
 	}
 	for _, sub := range s.subscriptions {
@@ -257,7 +292,7 @@ func (s *Selection) Err() error {
 	return nil
 }
 
-// HasSynced reports whether all the terms have been listed. Once true it stays true, even if the
+// HasSynced reports whether WaitForSync would have succeeded. Once true it stays true, even if the
 // terms change.
 func (s *Selection) HasSynced() bool { return wakeup.Happened(s.synced) }
 

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// A Status describes one running informer.
+// A Status describes one informer, which is running or waits for its kind to be served.
 type Status struct {
 	Kind    schema.GroupVersionKind
 	Form    Form
@@ -37,6 +37,9 @@ func (p *Pool) Status() []Status {
 func (k *kind) status() []Status {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
+	if k.resource.Load() == nil {
+		return k.waitingStatus()
+	}
 	users := map[*informer][]string{}
 	for s := range k.selections {
 		for _, sub := range s.subscriptions {
@@ -56,6 +59,26 @@ func (k *kind) status() []Status {
 			Synced:  i.synced,
 			Err:     cmp.Or(i.refusal(), i.err, i.watchErr),
 		})
+	}
+	return all
+}
+
+// waitingStatus describes the terms of a kind that is not served, as if the kind were namespaced.
+func (k *kind) waitingStatus() (all []Status) {
+	for s := range k.selections {
+		if s.terms == nil {
+			continue
+		}
+		for _, term := range s.terms.Namespaced {
+			filter := term.Filter.String()
+			at := slices.IndexFunc(all, func(other Status) bool { return other.Form == s.form && other.Filter == filter })
+			if at < 0 {
+				at, all = len(all), append(all, Status{Kind: k.gvk, Form: s.form, Filter: filter, Err: k.notServed()})
+			}
+			if n, found := slices.BinarySearch(all[at].Users, s.user); !found {
+				all[at].Users = slices.Insert(all[at].Users, n, s.user)
+			}
+		}
 	}
 	return all
 }

@@ -80,9 +80,11 @@ func (s *stream) fail(ctx context.Context, reflector *cache.Reflector, err error
 }
 
 // IsWatchListSemanticsUnSupported tells client-go when to use a plain list instead of a streamed
-// one. A streamed list needs bookmarks, and would not tell runCustom the list's revision.
+// one. A streamed list needs bookmarks, and would not tell runCustom the list's revision. It also
+// leaves the watch with a buffer of up to twice the largest object, which would be most of the
+// memory of an informer of one name.
 func (s *stream) IsWatchListSemanticsUnSupported() bool {
-	return s.informer.term.Policy.NoBookmarks || s.informer.kind.pool.options.NewInformer != nil
+	return s.informer.term.Policy.NoBookmarks || s.informer.term.name != "" || s.informer.kind.pool.options.NewInformer != nil
 }
 
 // listerWatcher returns the informer's ListerWatcher. It clears the resourceVersion of every list,

@@ -114,6 +114,9 @@ func (sub *subscription) moveTowards(target *informer) {
 			target = interim
 		}
 		sub.attach(target, 0)
+	case !sub.term.mayUse(sub.source.term):
+		// The cluster no longer allows this user the watch, so it gets nothing more from another's.
+		sub.attach(target, 0)
 	case sub.source == target:
 		sub.cancelHandover()
 	case !sub.source.synced:
@@ -163,8 +166,14 @@ func (sub *subscription) setSource(i *informer) {
 	}
 	if sub.source, sub.receivedUpTo = i, 0; i != nil {
 		i.subscriptions.add(sub)
-		sub.selects, _ = i.kind.matcher(sub.term.Filter.Beyond(i.term.Filter), i.term.form, i.term.Policy)
+		sub.selects = i.matcherOf(sub.term)
 	}
+}
+
+// matcherOf returns a function that applies a term which the informer serves to its entries.
+func (i *informer) matcherOf(t *sharedTerm) func(*entry) bool {
+	matches, _ := i.kind.matcher(t.Filter.Beyond(i.term.Filter), i.term.form, i.term.Policy)
+	return matches
 }
 
 // adoptEntries points the members at the source's copies of the same states. Otherwise they would

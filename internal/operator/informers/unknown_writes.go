@@ -126,7 +126,7 @@ func learnOutcomes(ctx context.Context, unknown map[*informer][]types.Namespaced
 // in the overlay. It lists, because a list has a revision even when the object is gone.
 func (i *informer) lookUp(ctx context.Context, key types.NamespacedName) error {
 	i.kind.mu.RLock()
-	lastWrite := i.kind.lastWrite
+	lastWrite, known := i.kind.lastWrite, i.knownUpTo(key)
 	i.kind.mu.RUnlock()
 
 	list, err := i.objectsAt.list(ctx, narrowTo(i.term.Filter, key), metav1.ListOptions{})
@@ -140,7 +140,11 @@ func (i *informer) lookUp(ctx context.Context, key types.NamespacedName) error {
 	})
 	if err == nil {
 		i.update(func() {
-			i.setOverlay(key, e, revisionOf(list))
+			at := revisionOf(list)
+			if at != 0 && at < known || i.hasMissed(e, at) {
+				i.noteRestore()
+			}
+			i.setOverlay(key, e, at)
 			i.markOutcomeKnown(key, lastWrite)
 		})
 	}

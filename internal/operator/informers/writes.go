@@ -17,6 +17,8 @@ type Write struct {
 	Key types.NamespacedName
 	// Result is the object as the server stored it, or nil if that is unknown.
 	Result Object
+	// Began is what Pool.Mark returned before the request was sent.
+	Began Mark
 }
 
 // A writeNumber orders the writes to one kind.
@@ -77,10 +79,14 @@ func (k *kind) wrote(w Write) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.lastWrite++
+	k.pool.highest.raise(at)
 	for _, i := range touched {
-		if e, ok := outcomes[i]; ok {
+		switch e, known := outcomes[i]; {
+		case i.contradicts(w, at, known && e == nil):
+			i.addUnknownWrite(w.Key, 0)
+		case known:
 			i.setOverlay(w.Key, e, at)
-		} else {
+		default:
 			i.addUnknownWrite(w.Key, at)
 		}
 	}
