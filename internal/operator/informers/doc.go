@@ -14,6 +14,8 @@
 //   - A forbidden term holds up neither the other terms nor the reads that they can answer.
 //   - Moving a term between two working informers loses no event.
 //   - Get and List reflect every write that was reported to [Pool.Wrote] before they began.
+//   - An informer serves a selection of another [Identity] only while the cluster's reviews allow
+//     that identity the same watch.
 //   - A slow handler delays no informer and no other handler.
 //
 // # What is not

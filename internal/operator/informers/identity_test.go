@@ -33,16 +33,21 @@ func (g *guest) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
+func (f *fixture) useAsGuest(g *guest, filter string) *user {
+	f.t.Helper()
+	identity, err := f.pool.NewIdentity(f.pool.options.Config, &http.Client{Transport: g})
+	if err != nil {
+		f.t.Fatalf("NewIdentity: %v", err)
+	}
+	return f.useWant(Want{Kind: secretKind, Identity: identity, Terms: termsOf(plainPolicy, filter)})
+}
+
 func TestIdentitySharesAnInformerOnlyWhileItIsAllowed(t *testing.T) {
 	for _, filter := range []string{"all", "tier=web"} {
 		withPool(t, func(t *testing.T, f *fixture) {
 			a, g := f.put("a", "tier=web"), &guest{server: f.fakeServer}
 			f.use("all")
-			identity, err := f.pool.NewIdentity(f.pool.options.Config, &http.Client{Transport: g})
-			if err != nil {
-				t.Fatal(err)
-			}
-			u := f.useWant(Want{Kind: secretKind, Identity: identity, Terms: termsOf(plainPolicy, filter)})
+			u := f.useAsGuest(g, filter)
 			wantForbidden := func() {
 				t.Helper()
 				if _, err := u.Get(t.Context(), keyNamed("a"), false); !apierrors.IsForbidden(err) {
@@ -75,4 +80,26 @@ func TestIdentitySharesAnInformerOnlyWhileItIsAllowed(t *testing.T) {
 			wantForbidden()
 		})
 	}
+}
+
+func TestUserLeavesAnotherIdentitysInformerThatHasLostItsGrant(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		lender, borrower := &guest{server: f.fakeServer}, &guest{server: f.fakeServer}
+		lender.granted.Store(true)
+		borrower.granted.Store(true)
+		f.useAsGuest(lender, "all")
+		u := f.useAsGuest(borrower, "tier=web")
+		advance(longEnough)
+		f.wantWatches("all")
+
+		lender.granted.Store(false)
+		a := f.put("a", "tier=web")
+		f.wroteWithNoResult("a")
+		if _, err := u.Get(t.Context(), keyNamed("a"), false); !apierrors.IsForbidden(err) {
+			t.Fatalf("the look-up with the lender's identity: %v", err)
+		}
+		advance(longEnough)
+		f.wantWatches("tier=web")
+		u.wantObjects(a)
+	})
 }

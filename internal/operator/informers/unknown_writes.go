@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -130,6 +131,10 @@ func (i *informer) lookUp(ctx context.Context, key types.NamespacedName) error {
 	i.kind.mu.RUnlock()
 
 	list, err := i.objectsAt.list(ctx, narrowTo(i.term.Filter, key), metav1.ListOptions{})
+	if apierrors.IsForbidden(err) {
+		// The watch has outlived its grant. End it, so that other identities get their own informers.
+		i.update(func() { i.relist() })
+	}
 	if err != nil {
 		return fmt.Errorf("reading back %s %s after a write: %w", i.kind.gvk.Kind, key, err)
 	}
