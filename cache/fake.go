@@ -125,9 +125,11 @@ func (s *FakeScope) referredKeys(ctx context.Context, w fakeWatch) (keys []clien
 	referrers, err := s.itemsInScope(ctx, list)
 	for _, item := range referrers {
 		referrer := item.(client.Object)
-		if matched, err := watched.Matches(referrer); err != nil {
+		matched, err := watched.Matches(referrer)
+		if err != nil {
 			return nil, err
-		} else if matched {
+		}
+		if matched {
 			keys = append(keys, w.refersTo.keys(referrer)...)
 		}
 	}

@@ -10,15 +10,25 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/kubefan/kubefan/internal/kube/wakeup"
 )
 
 // IsLeaving reports whether a namespace is about to leave a scope that has an OffboardingTimeout. A
 // reconciler should then clean up and remove its finalizer, as for an object that is being deleted.
+// It stays true once the namespace has gone, so that a reconcile which is still running does not put
+// the finalizer back.
 //
 // When a namespace starts to leave, each controller made by [ControllerManagedBy] reconciles its
 // objects there. The namespace goes once each of those has ended with no retry or requeue due, or
 // at the timeout. If it is wanted again before that, it stays, and they are reconciled again.
-func (s *Scope) IsLeaving(namespace string) bool { return s.cache.departureOf(namespace) != nil }
+func (s *Scope) IsLeaving(namespace string) bool {
+	sc := s.cache
+	sc.mu.RLock()
+	defer sc.mu.RUnlock()
+	gone := namespace != "" && !sc.closed && wakeup.Happened(sc.namespacesKnown) && !sc.namespaces.has(namespace)
+	return gone || sc.leaving[namespace] != nil
+}
 
 // A departure is the wait for the controllers to clean up in one namespace. core.mu guards it.
 type departure struct {

@@ -22,11 +22,11 @@ func startOffboarding(t *testing.T, timeout time.Duration, cleaned *atomic.Bool)
 	scope, seen := o.scopeWith(cache.ScopeOptions{Name: "s", Namespaces: []string{o.namespace}, OffboardingTimeout: timeout}), make(reconciler, 1000)
 	must(t, cache.ControllerManagedBy(scope).For(&corev1.Secret{}).
 		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (result reconcile.Result, _ error) {
+			err := scope.GetClient().Get(ctx, request.NamespacedName, &corev1.Secret{})
 			leaving := scope.IsLeaving(request.Namespace)
-			if leaving && !cleaned.Load() {
+			if err == nil && leaving && !cleaned.Load() {
 				result.RequeueAfter = 100 * time.Millisecond
 			}
-			err := scope.GetClient().Get(ctx, request.NamespacedName, &corev1.Secret{})
 			seen <- fmt.Sprintf("leaving=%t readable=%t", leaving, err == nil)
 			return result, nil
 		})))
@@ -48,7 +48,7 @@ func TestNamespaceStaysUntilItsObjectsAreCleanedUp(t *testing.T) {
 	seen.await(o, "leaving=true readable=true")
 	seen.await(o, "leaving=true readable=true")
 	cleaned.Store(true)
-	seen.await(o, "leaving=false readable=false")
+	seen.await(o, "leaving=true readable=false")
 	o.wantInformers()
 }
 
@@ -56,6 +56,6 @@ func TestNamespaceGoesAtTheTimeoutIfTheCleanUpNeverEnds(t *testing.T) {
 	t.Parallel()
 	o, scope, seen := startOffboarding(t, 200*time.Millisecond, new(atomic.Bool))
 	must(t, scope.RemoveNamespaces(o.namespace))
-	seen.await(o, "leaving=false readable=false")
+	seen.await(o, "leaving=true readable=false")
 	o.wantInformers()
 }

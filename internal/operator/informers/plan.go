@@ -9,8 +9,8 @@ import (
 )
 
 // A sharedTerm is a term in one form. All the subscriptions that ask for the same objects, in the
-// same form and with the same policy and identity, point to one sharedTerm. It has an informer of its own only
-// while no wider term's informer can serve it.
+// same form and with the same policy and identity, point to one sharedTerm. It has an
+// informer of its own only while no wider term's informer can serve it.
 type sharedTerm struct {
 	Term
 	form            Form

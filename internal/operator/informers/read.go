@@ -55,14 +55,16 @@ func (s *Selection) Get(ctx context.Context, key types.NamespacedName, stale boo
 	}
 	defer s.kind.mu.RUnlock()
 	m := s.memberForRead(key)
-	switch {
-	case forbidden != nil && !s.isKeptCurrent(key, m) && !s.usableTermsCover(narrowTo(selector.Filter{}, key)):
-		return Item{}, forbidden
-	case m == nil || forbidden != nil && !s.isKeptCurrent(key, m):
-		return Item{}, nil
-	default:
-		return m.Item, nil
+	if forbidden != nil && !s.isKeptCurrent(key, m) {
+		if !s.usableTermsCover(narrowTo(selector.Filter{}, key)) {
+			return Item{}, forbidden
+		}
+		m = nil
 	}
+	if m == nil {
+		return Item{}, nil
+	}
+	return m.Item, nil
 }
 
 // isKeptCurrent reports whether a term that is not forbidden has an object. A term that has lost its
