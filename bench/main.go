@@ -70,6 +70,7 @@ var scenarios = []scenario{
 	{"cache-heap", cacheHeap},
 	{"cache-sharing", cacheSharing},
 	{"cache-reads", cacheReads},
+	{"cache-references", cacheReferences},
 	{"busy-journal", busyJournal},
 	{"pinned-objects", pinnedObjects}, // last, as it leaves etcd large
 }
