@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -126,10 +127,14 @@ func learnOutcomes(ctx context.Context, unknown map[*informer][]types.Namespaced
 // in the overlay. It lists, because a list has a revision even when the object is gone.
 func (i *informer) lookUp(ctx context.Context, key types.NamespacedName) error {
 	i.kind.mu.RLock()
-	lastWrite := i.kind.lastWrite
+	lastWrite, known := i.kind.lastWrite, i.knownUpTo(key)
 	i.kind.mu.RUnlock()
 
 	list, err := i.objectsAt.list(ctx, narrowTo(i.term.Filter, key), metav1.ListOptions{})
+	if apierrors.IsForbidden(err) {
+		// The watch has outlived its grant. End it, so that other identities get their own informers.
+		i.update(func() { i.relist() })
+	}
 	if err != nil {
 		return fmt.Errorf("reading back %s %s after a write: %w", i.kind.gvk.Kind, key, err)
 	}
@@ -140,7 +145,11 @@ func (i *informer) lookUp(ctx context.Context, key types.NamespacedName) error {
 	})
 	if err == nil {
 		i.update(func() {
-			i.setOverlay(key, e, revisionOf(list))
+			at := revisionOf(list)
+			if at != 0 && at < known || i.hasMissed(e, at) {
+				i.noteRestore()
+			}
+			i.setOverlay(key, e, at)
 			i.markOutcomeKnown(key, lastWrite)
 		})
 	}
