@@ -153,6 +153,22 @@ func TestViewFollowsGroupsRolesAndNamespaces(t *testing.T) {
 	rows.expect(t, "MODIFIED", "DELETED")
 }
 
+func TestWatchOfNamespacesFollowsAGrantToGetThemAll(t *testing.T) {
+	t.Parallel()
+	m := newTeam(t)
+	grant(t, everywhere, m.subject, allow("list,watch", "namespaces"))
+	binding := grant(t, everywhere, m.subject, allow("get", "namespaces"))
+	e, ofTeam := connect(t, shared.in("mine", m.config)), "labelSelector="+teamKey+"="+m.label
+	e.awaitKeys(t, listOf(allNamespaces, ofTeam), m.all()...)
+	w := e.watch(t, streamingListOf(allNamespaces).with(ofTeam))
+	w.state(t)
+
+	remove(t, binding)
+	w.expect(t, "DELETED "+m.other)
+	grant(t, everywhere, m.subject, allow("get", "namespaces"))
+	w.expect(t, "ADDED "+m.other)
+}
+
 func TestViewOfNamespacesRefusesWhatReachesBeyondIt(t *testing.T) {
 	t.Parallel()
 	m := newTeam(t)

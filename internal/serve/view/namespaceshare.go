@@ -35,6 +35,7 @@ type namespaceShare struct {
 	ofNamespaces bool // whether the resource is Namespaces
 	isWatch      bool
 	lease        *access.Lease
+	getOfAll     *access.Lease // see authorizeGetOfAll
 	grants       *access.GrantFinder
 	namespaces   *namespaceSet
 	changed      wakeup.Signal
@@ -63,6 +64,7 @@ func (s *namespaceShare) Revision(ctx context.Context) (uint64, error) {
 }
 
 func (s *namespaceShare) Close() {
+	s.releaseGetOfAll()
 	s.grants.Close()
 	s.namespaces.close()
 	s.view.views.polled.Add(-s.polled)

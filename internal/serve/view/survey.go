@@ -30,7 +30,7 @@ func (q *survey) ask(ctx context.Context, pieces ...Piece) error {
 	s := q.share
 	var unknown []Piece
 	for _, p := range pieces {
-		if q.trustsLeases && q.reader.Holds(p) {
+		if q.trustsLeases && q.reader.Holds(p) && (!s.isAllNamespaces(p) || s.holdsGetOfAll()) {
 			q.allowed.Insert(p)
 		} else if !s.denied.Has(p) || p.IsWithin(q.granted.Has) {
 			unknown = append(unknown, p)
@@ -59,7 +59,7 @@ func (q *survey) ask(ctx context.Context, pieces ...Piece) error {
 		} else {
 			s.denied.Insert(p)
 			// RBAC's grant of get says nothing of a list or watch of all Namespaces.
-			q.disputed = q.disputed || p.IsWithin(q.granted.Has) && (!s.ofNamespaces || p.Name != "")
+			q.disputed = q.disputed || p.IsWithin(q.granted.Has) && !s.isAllNamespaces(p)
 		}
 	}
 	return nil
@@ -69,10 +69,35 @@ func (q *survey) check(ctx context.Context, p Piece) error {
 	if err := ctx.Err(); err != nil {
 		return upstream.Unavailable(err)
 	}
-	if s := q.share; s.ofNamespaces && p.Name == "" {
-		if err := s.view.views.Access.Check(ctx, s.caller, onNamespaces("get", "")); err != nil {
+	if s := q.share; s.isAllNamespaces(p) {
+		if err := s.authorizeGetOfAll(ctx); err != nil {
 			return err
 		}
 	}
 	return q.reader.Check(ctx, p)
+}
+
+func (s *namespaceShare) isAllNamespaces(p Piece) bool { return s.ofNamespaces && p.Name == "" }
+
+// authorizeGetOfAll takes a lease on getting every Namespace. The view shows only those that the
+// caller may get, and the piece's own lease is on the list or watch.
+func (s *namespaceShare) authorizeGetOfAll(ctx context.Context) (err error) {
+	s.releaseGetOfAll()
+	s.getOfAll, err = s.view.views.Access.Authorize(ctx, s.caller, onNamespaces("get", ""), nil, s.changed.Raise)
+	return err
+}
+
+func (s *namespaceShare) holdsGetOfAll() bool {
+	if s.getOfAll == nil {
+		return false
+	}
+	_, err := s.getOfAll.ConfirmedUntil()
+	return err == nil
+}
+
+func (s *namespaceShare) releaseGetOfAll() {
+	if s.getOfAll != nil {
+		s.getOfAll.Release()
+		s.getOfAll = nil
+	}
 }
