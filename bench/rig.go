@@ -91,6 +91,18 @@ func (r *rig) close() error {
 
 func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
 
+// onOwnCluster gives a scenario a cluster that no other uses, and stops it afterwards.
+func onOwnCluster(run func(context.Context, *rig) (result, error)) func(context.Context, *rig) (result, error) {
+	return func(ctx context.Context, r *rig) (res result, err error) {
+		own := *r
+		if own.cluster, err = startCluster(ctx); err != nil {
+			return res, err
+		}
+		defer func() { err = errors.Join(err, own.sandbox.Stop()) }()
+		return run(ctx, &own)
+	}
+}
+
 func (r *rig) runScenario(ctx context.Context, s scenario) outcome {
 	ctx, cancel := context.WithTimeout(ctx, scenarioTimeout)
 	defer cancel()

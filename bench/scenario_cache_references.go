@@ -27,13 +27,7 @@ const referencesNamespace = "cache-references"
 
 // cacheReferences measures an operator whose ConfigMaps each refer to the Secret of the same name.
 // It has a cluster of its own, since deleting the Secrets would take longer than all the rest.
-func cacheReferences(ctx context.Context, shared *rig) (res result, err error) {
-	r := new(*shared)
-	if r.cluster, err = startCluster(ctx); err != nil {
-		return res, err
-	}
-	defer func() { err = errors.Join(err, r.sandbox.Stop()) }()
-
+func cacheReferences(ctx context.Context, r *rig) (res result, err error) {
 	secrets, referenced := r.scaled(10000), r.scaled(400)
 	if _, err := r.fillNamespace(ctx, referencesNamespace, secrets, heapSecretBytes, func(int) map[string]string { return nil }); err != nil {
 		return res, err

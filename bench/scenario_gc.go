@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -20,19 +19,16 @@ const (
 	controllerManagerNote        = "The first figure is that of kube-controller-manager, running only its garbage collector."
 )
 
-// onOwnCluster keeps a collector away from the other scenarios' pods, whose owners do not exist.
-func onOwnCluster(run func(context.Context, *rig) (result, error)) func(context.Context, *rig) (result, error) {
+// besideControllerManager runs a comparison with kube-controller-manager. Its own cluster keeps the
+// collectors away from the other scenarios' pods, whose owners do not exist.
+func besideControllerManager(run func(context.Context, *rig) (result, error)) func(context.Context, *rig) (result, error) {
 	return func(ctx context.Context, r *rig) (res result, err error) {
 		if _, err := sandbox.EnsureControllerManager(ctx, nil); err != nil {
 			return res, err
 		}
-		own := *r
-		if own.cluster, err = startCluster(ctx); err != nil {
-			return res, err
-		}
-		res, err = run(ctx, &own)
+		res, err = onOwnCluster(run)(ctx, r)
 		res.note(controllerManagerNote)
-		return res, errors.Join(err, own.sandbox.Stop())
+		return res, err
 	}
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -11,25 +10,20 @@ import (
 )
 
 // namespaceOfEvents times the deletion of a namespace that is full of Events, by a collector with
-// the default rate limit. It has a cluster of its own, for the same reason as onOwnCluster.
+// the default rate limit. It has a cluster of its own, for the reason at besideControllerManager.
 func namespaceOfEvents(ctx context.Context, r *rig) (res result, err error) {
-	own := *r
-	if own.cluster, err = startCluster(ctx); err != nil {
-		return res, err
-	}
-	defer func() { err = errors.Join(err, own.sandbox.Stop()) }()
-	client, err := own.sandbox.StartClient(own.sandbox.Admin(), own.path("kubefan"), "gc", "--delete-namespaces")
+	client, err := r.sandbox.StartClient(r.sandbox.Admin(), r.path("kubefan"), "gc", "--delete-namespaces")
 	if err != nil {
 		return res, err
 	}
-	collector, err := own.awaitCollecting(ctx, "kubefan gc", client)
+	collector, err := r.awaitCollecting(ctx, "kubefan gc", client)
 	if err != nil {
 		return res, err
 	}
 	defer collector.stop()
 
 	const name = "doomed"
-	n, core := own.scaled(600), own.admin.CoreV1()
+	n, core := r.scaled(600), r.admin.CoreV1()
 	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}); err != nil {
 		return res, err
 	}

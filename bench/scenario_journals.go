@@ -18,15 +18,11 @@ import (
 )
 
 // busyJournal counts the changes that reach a briefly slow watcher of one resource among many idle ones.
+// It has a cluster of its own, so that the other scenarios do not have these definitions.
 func busyJournal(ctx context.Context, r *rig) (res result, err error) {
 	const objectSize = 100 << 10
 	idle, changes := r.scaled(300), r.scaled(100)
-	own := *r // so that the other scenarios do not have these definitions
-	if own.cluster, err = startCluster(ctx); err != nil {
-		return res, err
-	}
-	defer func() { err = errors.Join(err, own.sandbox.Stop()) }()
-	client, err := dynamic.NewForConfig(own.sandbox.Admin())
+	client, err := dynamic.NewForConfig(r.sandbox.Admin())
 	if err != nil {
 		return res, err
 	}
@@ -54,7 +50,7 @@ func busyJournal(ctx context.Context, r *rig) (res result, err error) {
 		return res, err
 	}
 
-	received, err := on(ctx, own.gateway("--memory-limit=512Mi"), func(s *server) (received int, err error) {
+	received, err := on(ctx, r.gateway("--memory-limit=512Mi"), func(s *server) (received int, err error) {
 		c, err := s.connectSlowly(ctx, s.adminToken)
 		if err != nil {
 			return 0, err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -38,11 +37,7 @@ func podsIn(namespace string) string { return "/api/v1/namespaces/" + namespace 
 
 // namespaceViews compares a view with what a client does without one: a list and a watch for each namespace.
 func namespaceViews(ctx context.Context, r *rig) (res result, err error) {
-	t := &tenancy{rig: new(*r)}
-	if t.cluster, err = startCluster(ctx); err != nil {
-		return res, err
-	}
-	defer func() { err = errors.Join(err, t.sandbox.Stop()) }()
+	t := &tenancy{rig: r}
 	if err := t.fill(ctx, r.scaled(200)*ownShare); err != nil {
 		return res, err
 	}
